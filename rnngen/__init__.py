@@ -1,0 +1,5 @@
+"""rnngen: a compiler for recurrent models."""
+
+from rnngen.errors import Error
+
+__all__ = ["Error"]
