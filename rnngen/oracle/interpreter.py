@@ -1,0 +1,208 @@
+"""Steps a spec through time: takes hyper-dual weights, a state and samples; gives outputs and losses."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rnngen.oracle.hyperdual import Array, HyperDual, bilinear, choose, jointly_linear, linear
+from rnngen.oracle.primitives import PRIMITIVES
+from rnngen.spec import model
+from rnngen.spec.model import Expr, Shape, Spec
+
+
+class Interpreter:
+    """Runs sequences side by side. `weights` and `state` are flat, as single rows."""
+
+    def __init__(self, spec: Spec, weights: HyperDual, state: HyperDual) -> None:
+        self._spec = spec
+        self._dtype = weights.x.dtype
+        self._definitions = {equation.name: equation.value for equation in spec.equations}
+        self._given: dict[str, HyperDual] = {}
+        self._targets: dict[str, Array] = {}
+        self._values: dict[Expr, HyperDual] = {}
+
+        for name, span in spans({p.name: p.size for p in spec.parameters}).items():
+            self._given[name] = _columns(weights, span)
+        self._past: dict[str, deque[HyperDual]] = {}
+        start = 0
+        for memory in spec.memories:
+            starts = (start + age * memory.size for age in range(memory.depth))
+            values = (_columns(state, slice(first, first + memory.size)) for first in starts)
+            self._past[memory.name] = deque(values, maxlen=memory.depth)
+            start += memory.size * memory.depth
+
+        self._varying: list[Expr] = []
+        for node in self._in_order([*self._definitions.values(), *spec.losses.values()]):
+            reads_signal = isinstance(node, model.Taps | model.Target) or (
+                isinstance(node, model.Name) and node.name in spec.inputs
+            )
+            if reads_signal or any(operand not in self._values for operand in self._operands(node)):
+                self._varying.append(node)
+            else:
+                self._values[node] = self._evaluate(node)
+
+    def step(self, u: Array, target: Array, weight: Array) -> tuple[HyperDual, HyperDual]:
+        """The outputs and the weighted loss of one sample of each sequence."""
+        u, target, weight = (sample[None, :, None, :] for sample in (u, target, weight))
+        outputs = spans(self._spec.outputs)
+        self._given.update({name: HyperDual(u[..., s]) for name, s in spans(self._spec.inputs).items()})
+        self._targets = {name: target[..., span] for name, span in outputs.items()}
+        for node in self._varying:
+            self._values[node] = self._evaluate(node)
+        for name, past in self._past.items():
+            past.append(_reshape(self._signal(name), (-1,)))
+        terms = [self._loss(name, weight[..., span]) for name, span in outputs.items()]
+        return _concat([self._signal(name) for name in outputs]), _sum(_concat(terms), (2, 3))
+
+    def state(self) -> Array:
+        """The values of the flat state: one row, or one for each sequence."""
+        values = [HyperDual(z.x) for past in self._past.values() for z in past]
+        return _concat(values).x[0, :, 0] if values else np.zeros((1, 0), self._dtype)
+
+    def _loss(self, name: str, weight: Array) -> HyperDual:
+        multiply = PRIMITIVES["mul"]
+        if name in self._spec.losses:
+            expression = self._spec.losses[name]
+            term = self._values[expression]
+            if expression.shape != (self._spec.outputs[name],):
+                term, weight = _sum(term, (2, 3)), weight.min(axis=3, keepdims=True)
+        else:
+            error = PRIMITIVES["sub"](self._signal(name), self._target(name))
+            term, weight = multiply(error, error), weight / 2
+        return choose(weight == 0, HyperDual(np.zeros_like(weight)), multiply(term, HyperDual(weight)))
+
+    def _signal(self, name: str) -> HyperDual:
+        return self._values[self._definitions[name]] if name in self._definitions else self._given[name]
+
+    def _target(self, name: str) -> HyperDual:
+        target = self._targets[name]
+        return choose(np.isnan(target), self._signal(name), HyperDual(target))
+
+    def _operands(self, node: Expr) -> Sequence[Expr]:
+        """What the node needs from the same step."""
+        match node:
+            case model.Name(name=name) | model.Target(name=name) | model.Taps(name=name, first=0):
+                return [self._definitions[name]] if name in self._definitions else []
+            case model.Call() | model.Concat():
+                return node.operands
+            case model.Product():
+                return node.left, node.right
+            case model.Transpose() | model.Select() | model.Reshape() | model.Sum():
+                return [node.operand]
+        return []
+
+    def _in_order(self, roots: Iterable[Expr]) -> Iterator[Expr]:
+        """Each node once, after its operands."""
+        seen: set[Expr] = set()
+        stack = [(root, False) for root in roots][::-1]
+        while stack:
+            node, ready = stack.pop()
+            if ready:
+                yield node
+            elif node not in seen:
+                seen.add(node)
+                stack.append((node, True))
+                stack.extend((operand, False) for operand in self._operands(node))
+
+    def _evaluate(self, node: Expr) -> HyperDual:
+        operands = [self._values[operand] for operand in self._operands(node)]
+        match node:
+            case model.Number():
+                return HyperDual(np.full((1, 1, *_plane(node.shape)), node.value, self._dtype))
+            case model.Call():
+                return _broadcast(PRIMITIVES[node.function](*operands), node.shape)
+            case model.Name():
+                result = self._signal(node.name)
+            case model.Target():
+                result = self._target(node.name)
+            case model.Taps():
+                result = self._taps(node)
+            case model.Product():
+                left, right = operands
+                right = _transpose(right) if len(node.right.shape) == 1 else right
+                result = bilinear(_matmul, left, right)
+            case model.Transpose():
+                result = _transpose(operands[0])
+            case model.Select():
+                rows, columns = (range(1), range(1), *node.ranges)[-2:]
+                result = linear(lambda part: part.take(rows, 2).take(columns, 3), operands[0])
+            case model.Reshape():
+                result = operands[0]
+            case model.Concat():
+                result = _concat(operands)
+            case model.Sum():
+                rank = len(node.operand.shape)
+                result = _sum(operands[0], (2, 3) if node.axis is None else (4 - rank + node.axis % rank,))
+            case _:
+                raise TypeError(f"unknown expression {type(node).__name__}")
+        return _reshape(result, node.shape)
+
+    def _taps(self, node: model.Taps) -> HyperDual:
+        past = self._past[node.name]
+        lags = range(node.first, node.last + 1)
+        by_lag = _concat([past[-lag] if lag else self._signal(node.name) for lag in lags])
+        return _transpose(_reshape(by_lag, (len(lags), -1)))
+
+
+def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
+    """Where each name lies when they are laid end to end."""
+    result, start = {}, 0
+    for name, size in sizes.items():
+        result[name] = slice(start, start + size)
+        start += size
+    return result
+
+
+def _plane(shape: Shape) -> Shape:
+    return (1, 1, *shape)[-2:]
+
+
+def _columns(z: HyperDual, span: slice) -> HyperDual:
+    return linear(lambda part: part[..., span], z)
+
+
+def _reshape(z: HyperDual, shape: Shape) -> HyperDual:
+    plane = _plane(shape)
+    return z if z.x.shape[2:] == plane else linear(lambda part: part.reshape(part.shape[:2] + plane), z)
+
+
+def _broadcast(z: HyperDual, shape: Shape) -> HyperDual:
+    plane = _plane(shape)
+    if all(part is None or part.shape[2:] == plane for part in z):
+        return z
+    return linear(lambda part: np.broadcast_to(part, part.shape[:2] + plane), z)
+
+
+def _transpose(z: HyperDual) -> HyperDual:
+    return linear(lambda part: part.swapaxes(2, 3), z)
+
+
+def _sum(z: HyperDual, axes: tuple[int, ...]) -> HyperDual:
+    return linear(lambda part: part.sum(axis=axes, keepdims=True), z)
+
+
+def _concat(operands: Sequence[HyperDual]) -> HyperDual:
+    def join(parts: list[Array]) -> Array:
+        sizes = [math.prod(part.shape[2:]) for part in parts]
+        lead = max(part.shape[0] for part in parts), max(part.shape[1] for part in parts)
+        result = np.empty((*lead, 1, sum(sizes)), parts[0].dtype)
+        start = 0
+        for part, size in zip(parts, sizes, strict=True):
+            result[..., start : start + size] = part.reshape(*part.shape[:2], 1, size)
+            start += size
+        return result
+
+    return _reshape(operands[0], (-1,)) if len(operands) == 1 else jointly_linear(join, operands)
+
+
+def _matmul(left: Array, right: Array) -> Array:
+    # One matrix for all sequences: a single product with their vectors as columns is much quicker.
+    if left.shape[1] == 1 and right.shape[3] == 1:
+        result: Array = (left @ right.swapaxes(1, 3)).swapaxes(1, 3)
+    else:
+        result = left @ right
+    return result
