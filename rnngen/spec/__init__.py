@@ -1,0 +1,51 @@
+"""The spec language: takes a built-in's name, a path or TOML text, and gives a checked `Spec`."""
+
+from collections.abc import Mapping
+from os import PathLike
+
+from rnngen.spec.assemble import assemble
+from rnngen.spec.document import Document
+from rnngen.spec.model import (
+    PRIMITIVES,
+    Call,
+    Concat,
+    Equation,
+    Expr,
+    Memory,
+    Name,
+    Number,
+    Parameter,
+    Product,
+    Reshape,
+    Select,
+    Shape,
+    Spec,
+    Sum,
+    Taps,
+    Target,
+    Transpose,
+)
+from rnngen.spec.source import builtin_names, source_of
+
+__all__ = [
+    "PRIMITIVES", "Call", "Concat", "Equation", "Expr", "Memory", "Name", "Number", "Parameter", "Product",
+    "Reshape", "Select", "Shape", "Spec", "Sum", "Taps", "Target", "Transpose",
+    "builtin_names", "load", "parse", "source_of",
+]  # fmt: skip
+
+
+def load(
+    spec: str | PathLike[str], sizes: Mapping[str, int] | None = None, sample_time: float | None = None
+) -> Spec:
+    """Check a built-in or a spec file. `sizes` and `sample_time` override the spec's own."""
+    return parse(*source_of(spec), sizes, sample_time)
+
+
+def parse(
+    text: str,
+    origin: str = "<spec>",
+    sizes: Mapping[str, int] | None = None,
+    sample_time: float | None = None,
+) -> Spec:
+    """Check a spec's text. Messages call it `origin`, whose stem is also the default name."""
+    return assemble(Document(text, origin), {} if sizes is None else sizes, sample_time)

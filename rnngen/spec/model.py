@@ -113,7 +113,10 @@ class Sum(Expr):
 
 @dataclass(frozen=True)
 class Parameter:
-    """Element i starts at `center[i] + spread * uniform(-1, 1)`, within its bounds; one center serves all."""
+    """Element i starts at `center[i] + spread * uniform(-1, 1)`, within its bounds; one center serves all.
+
+    Staged training holds the parameter at its initial value until stage number `stage`.
+    """
 
     name: str
     shape: Shape
@@ -122,6 +125,7 @@ class Parameter:
     lower: float = -math.inf
     upper: float = math.inf
     fixed: bool = False
+    stage: int = 0
 
     @property
     def size(self) -> int:
@@ -157,6 +161,8 @@ class Spec:
     `losses` replaces 1/2 (y - target)^2 for the outputs that it names. A term of its output's shape is
     weighted element by element; any other is summed and takes the least of that output's weights.
     A missing target has weight zero.
+
+    In a `physical` spec, signals and parameters are in physical units, which scaling must leave alone.
     """
 
     name: str
@@ -170,6 +176,7 @@ class Spec:
     memories: tuple[Memory, ...]
     losses: Mapping[str, Expr]
     sample_time: float | None = None
+    physical: bool = False
 
     @property
     def n_inputs(self) -> int:

@@ -1,0 +1,87 @@
+"""Takes a document, reads its tables in the order that they depend on one another, and gives the `Spec`."""
+
+import re
+from collections.abc import Mapping
+from numbers import Real
+from pathlib import PurePath
+from typing import Any
+
+from rnngen.errors import SpecError
+from rnngen.spec import limits
+from rnngen.spec.declarations import read_functions, read_numbers
+from rnngen.spec.document import Document
+from rnngen.spec.expand import Expander
+from rnngen.spec.model import Spec
+from rnngen.spec.parameters import read_parameters
+from rnngen.spec.scope import Scope
+from rnngen.spec.signals import Signals
+
+
+def assemble(document: Document, overrides: Mapping[str, int], sample_time: float | None) -> Spec:
+    name = _name(document)
+    description = _setting(document, "description", "", "text in quotes")
+    physical = _setting(document, "physical", False, "true or false")
+    scope = Scope(_sample_time(document, sample_time))
+    expander = Expander(scope)
+    read_functions(document, scope)
+    sizes = read_numbers(document, overrides, expander)
+    parameters = read_parameters(document, expander)
+    signals = Signals(document, expander, _substeps(document, expander))
+    return Spec(
+        name=name,
+        description=description,
+        source=document.text,
+        sizes=sizes,
+        inputs=signals.inputs,
+        outputs=signals.outputs,
+        parameters=parameters,
+        equations=signals.equations,
+        memories=signals.memories,
+        losses=signals.losses,
+        sample_time=scope.sample_time,
+        physical=physical,
+    )
+
+
+def _setting(document: Document, key: str, default: object, kind: str) -> Any:
+    value = document.root.get(key, default)
+    if type(value) is not type(default):
+        raise document.place(key).error(f"{key} must be {kind}.")
+    return value
+
+
+def _name(document: Document) -> str:
+    name: str = _setting(document, "name", _identifier(PurePath(document.origin).stem), "text in quotes")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise document.place("name").error(
+            "the name becomes a file name and a prefix in C, so it is a letter, then up to 63 letters, "
+            f'digits and _. Write name = "{_identifier(name)}".'
+        )
+    return name
+
+
+def _identifier(text: str) -> str:
+    cleaned = "_".join(re.findall(r"[A-Za-z0-9]+", text))
+    return (cleaned if cleaned[:1].isalpha() else f"spec_{cleaned}".rstrip("_"))[:64]
+
+
+def _sample_time(document: Document, given: object) -> float | None:
+    def valid(value: Any) -> bool:
+        return isinstance(value, Real) and not isinstance(value, bool) and bool(value > 0 and value < 1e300)
+
+    own = document.root.get("sample_time")
+    if own is not None and not valid(own):
+        raise document.place("sample_time").error("sample_time must be a positive number.")
+    if given is not None and not valid(given):
+        raise SpecError(f"{document.origin}: the sample time must be a positive number.")
+    chosen: Any = own if given is None else given
+    return None if chosen is None else float(chosen)
+
+
+def _substeps(document: Document, expander: Expander) -> int:
+    place = document.place("substeps")
+    with place:
+        substeps = expander.count(document.root.get("substeps", 1), {}, "substeps")
+    if not 1 <= substeps <= limits.SUBSTEPS:
+        raise place.error(f"substeps must be from 1 to the limit of {limits.SUBSTEPS}.")
+    return substeps

@@ -1,0 +1,161 @@
+"""Takes a document's tables of sizes, constants, functions and signals, and fills the scope from them."""
+
+import ast
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal
+
+from rnngen.errors import SpecError
+from rnngen.spec import algebra, limits, syntax
+from rnngen.spec.document import Document, Place
+from rnngen.spec.expand import Bindings, Expander
+from rnngen.spec.graph import Loop, needs_first
+from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
+from rnngen.spec.scope import Function, Scope
+
+Timing = Literal["now", "next", "rate"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A table's entry, or one member of it if it is a family."""
+
+    name: str
+    timing: Timing
+    value: Any
+    bound: Bindings
+    place: Place
+
+
+def entries(document: Document, table: str, expander: Expander) -> Iterator[Entry]:
+    """Neighbouring keys with the same `for` clause share one loop, which keeps a layer's weights together."""
+    keys = []
+    for place, value in document.entries(table):
+        with place:
+            head, clauses = syntax.key(place.key)
+            keys.append(([ast.dump(clause) for clause in clauses], clauses, head, place, value))
+    for _, neighbours in groupby(keys, key=lambda key: key[0]):
+        group = list(neighbours)
+        with group[0][3]:
+            loop = list(expander.members(group[0][1], {}))
+        for bound in loop:
+            for _, _, head, place, value in group:
+                with place:
+                    expander.scope.budget.spend(4)
+                    name, timing = _defined(head, bound, expander)
+                    if timing != "now" and table != "equations":
+                        raise Mistake(f"under [{table}], write the plain name '{name}'.")
+                yield Entry(name, timing, value, bound, place)
+
+
+def _defined(head: ast.expr, bound: Bindings, expander: Expander) -> tuple[str, Timing]:
+    timing: Timing = "now"
+    if isinstance(head, ast.Call):
+        offset = expander.time_offset(head, bound)
+        if offset in (0, 1):
+            head, timing = head.func, "next" if offset else "now"
+        elif syntax.is_name(head.func, "der") and len(head.args) == 1 and not head.keywords:
+            head, timing = head.args[0], "rate"
+    match head:
+        case ast.Name(id=name):
+            return syntax.legal_name(name), timing
+        case ast.Subscript(value=ast.Name(id=family), slice=index):
+            return expander.member_name(syntax.legal_name(family), index, bound), timing
+    raise Mistake('a key is a name such as x, "x(k+1)", "der(x)" or "x[i] for i in range(n)".')
+
+
+def read_functions(document: Document, scope: Scope) -> None:
+    for place, body in document.entries("functions"):
+        with place:
+            head, clauses = syntax.key(place.key)
+            if clauses or not (
+                isinstance(head, ast.Call)
+                and not head.keywords
+                and all(isinstance(part, ast.Name) for part in (head.func, *head.args))
+            ):
+                raise Mistake('a function\'s key names it and its arguments, as in "f(x, a)".')
+            name, *arguments = map(syntax.legal_name, syntax.names_in(head))
+            if len(set(arguments)) < len(arguments):
+                raise Mistake("two arguments have the same name. Rename one.")
+            scope.declare(name, place)
+            scope.functions[name] = Function(tuple(arguments), syntax.expression(body))
+    calls = {
+        name: [getattr(node.func, "id", "") for node in ast.walk(function.body) if isinstance(node, ast.Call)]
+        for name, function in scope.functions.items()
+    }
+    _in_order(calls, scope, "a function cannot call itself")
+
+
+def read_numbers(document: Document, overrides: Mapping[str, int], expander: Expander) -> dict[str, int]:
+    """Evaluates [sizes] and [constants], which may use one another in any order. Gives the sizes."""
+    scope = expander.scope
+    trees, sizes = {}, {}
+    for table in ("sizes", "constants"):
+        for place, value in document.entries(table):
+            with place:
+                name = syntax.legal_name(place.key)
+                scope.declare(name, place)
+                trees[name] = syntax.expression(value)
+            if table == "sizes":
+                sizes[name] = 0
+    for name, size in _checked_overrides(overrides, sizes, document.origin).items():
+        trees[name] = ast.Constant(size)
+    uses = {name: syntax.names_in(tree) for name, tree in trees.items()}
+    for name, function in scope.functions.items():
+        uses[name] = [
+            used for used in syntax.names_in(function.body) if used not in (name, *function.arguments)
+        ]
+    for name in _in_order(uses, scope, "a value cannot depend on itself"):
+        if name in trees:
+            with scope.places[name]:
+                value = expander.term(trees[name], {})
+                scope.values[name] = algebra.number(algebra.real(value, f"'{name}'"))
+                if name in sizes:
+                    sizes[name] = algebra.count(value, f"the size '{name}'")
+    return sizes
+
+
+def _in_order(uses: Mapping[str, list[str]], scope: Scope, rule: str) -> list[str]:
+    try:
+        return needs_first(uses, lambda name: [used for used in uses[name] if used in uses])
+    except Loop as loop:
+        raise scope.places[loop.path[0]].error(f"{rule}: {brief(' -> '.join(loop.path))}.") from None
+
+
+def _checked_overrides(overrides: Mapping[str, int], sizes: Mapping[str, int], origin: str) -> dict[str, int]:
+    if not isinstance(overrides, Mapping):
+        raise SpecError(f'{origin}: sizes must be a dict such as {{"nh": 20}}.')
+    for name, size in overrides.items():
+        if name not in sizes:
+            nearest = suggestion(str(name), sizes)
+            raise SpecError(
+                f"{origin}: there is no size '{brief(name)}'. The sizes are: {listing(sizes)}. {nearest}".strip()
+            )
+        try:
+            valid = not isinstance(size, bool) and 0 <= operator.index(size) <= limits.ELEMENTS
+        except TypeError:
+            valid = False
+        if not valid:
+            raise SpecError(
+                f"{origin}: the size '{name}' must be a whole number from 0 to the limit of {limits.ELEMENTS:,}."
+            )
+    return {name: operator.index(size) for name, size in overrides.items()}
+
+
+def read_widths(document: Document, table: str, expander: Expander) -> dict[str, tuple[int, Place]]:
+    """The sizes of the signals under [inputs], [outputs] or [states]."""
+    widths = {}
+    for entry in entries(document, table, expander):
+        with entry.place:
+            size = entry.value[0] if isinstance(entry.value, list) and len(entry.value) == 1 else entry.value
+            if isinstance(size, list | dict):
+                raise Mistake(
+                    'a signal is a vector with one size, such as "nh". Keep a matrix flat, and reshape it.'
+                )
+            if entry.name in widths:
+                raise Mistake(f"'{entry.name}' is listed twice. Remove one.")
+            (width,) = algebra.checked((expander.count(size, entry.bound, f"the size of '{entry.name}'"),))
+            widths[entry.name] = width, entry.place
+    return widths

@@ -1,0 +1,146 @@
+"""Takes a spec's text, and gives its TOML tables with a way to point at any entry's line."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rnngen.errors import SpecError
+from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
+from rnngen.spec.source import check_length, plain
+
+FORMAT = 1
+_SETTINGS = ("name", "description", "format", "physical", "sample_time", "substeps")
+_TABLES = (
+    "sizes",
+    "constants",
+    "functions",
+    "inputs",
+    "outputs",
+    "states",
+    "parameters",
+    "equations",
+    "loss",
+)
+
+# tomllib needs quadratic time and memory for a key of very many dotted parts.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){16}""")
+
+
+@dataclass(frozen=True)
+class Place:
+    """An entry of a table, or of the top level if `table` is empty. `with place:` blames it for mistakes."""
+
+    document: Document
+    table: str
+    key: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Mistake):
+            raise self.error(str(error)) from None
+        if isinstance(error, RecursionError):
+            raise self.error("this is nested too deeply. Split it into several equations.") from None
+
+    def error(self, message: str) -> SpecError:
+        entries = self.document.root.get(self.table, {}) if self.table else self.document.root
+        value = entries.get(self.key)
+        report = f"{self.document.origin}:{self._line()}: {message.strip()}"
+        if self.table and value is not None:
+            written = f'"{value}"' if isinstance(value, str) else value
+            report += f"\n  in [{self.table}]: {brief(self.key)} = {brief(written, 300)}"
+        return SpecError(report)
+
+    def _line(self) -> int:
+        """tomllib keeps no positions, so look for the key in the text."""
+        table, fallback = "", 1
+        for number, line in enumerate(self.document.text.split("\n"), 1):
+            bare = line.replace('"', "").replace("'", "").strip()
+            if header := re.fullmatch(r"\[++([^\]=,]++)\]++\s*+(?:#.*)?", bare):
+                table = header[1].strip()
+                path = table
+            elif "=" in bare:
+                path = f"{table}.{bare}" if table else bare
+            else:
+                continue
+            if _starts_with_key(path, f"{self.table}.{self.key}" if self.table else self.key):
+                return number
+            if fallback == 1 and self.table and _starts_with_key(path, self.table):
+                fallback = number
+        return fallback
+
+
+def _starts_with_key(path: str, key: str) -> bool:
+    return path.startswith(key) and path[len(key) :].lstrip()[:1] in ("", "=", ".")
+
+
+class Document:
+    def __init__(self, text: str, origin: str) -> None:
+        if not isinstance(text, str):
+            raise SpecError(f"{origin}: a spec's text is a string, not {type(text).__name__}.")
+        check_length(len(text), origin)
+        self.text = plain(text)
+        self.origin = origin
+        self.root = self._read()
+        self._check_format()
+        for key, value in self.root.items():
+            with self.place(key):
+                _check_top_level(key, value)
+
+    def place(self, key: str) -> Place:
+        return Place(self, "", key)
+
+    def entries(self, table: str) -> Iterator[tuple[Place, Any]]:
+        for key, value in self.root.get(table, {}).items():
+            yield Place(self, table, key), value
+
+    def _read(self) -> dict[str, Any]:
+        if endless := _ENDLESS_KEY.search(self.text):
+            line = self.text.count("\n", 0, endless.start()) + 1
+            raise SpecError(f"{self.origin}:{line}: a dotted name has too many parts.")
+        try:
+            self.text.encode()
+            return tomllib.loads(self.text)
+        except tomllib.TOMLDecodeError as error:
+            raise self._syntax_error(str(error)) from None
+        except RecursionError:
+            raise SpecError(f"{self.origin}: lists or tables are nested too deeply.") from None
+        except ValueError as error:
+            raise SpecError(f"{self.origin}: not valid TOML: {brief(error)}") from None
+
+    def _syntax_error(self, problem: str) -> SpecError:
+        lines = self.text.rstrip("\n").split("\n")
+        position = re.search(r"at line (\d+), column \d+\)$", problem)
+        number = min(int(position[1]), len(lines)) if position else len(lines)
+        line = lines[number - 1]
+        if problem.startswith(("Cannot overwrite", "Cannot declare")):
+            fix = "This name is defined twice: remove or rename one."
+        elif re.match(r"\s*\w+[(\[]", line):
+            fix = 'A key with brackets needs quotes, as in "x(k+1)" = "...".'
+        else:
+            fix = 'Expressions and size names go in straight quotes, as in y = "C @ x" and A = ["nh", "nu"].'
+        return SpecError(f"{self.origin}:{number}: not valid TOML: {brief(problem)}. {fix}\n  {brief(line)}")
+
+    def _check_format(self) -> None:
+        version = self.root.get("format", FORMAT)
+        if type(version) is not int or version < 1:
+            raise self.place("format").error(f"format is a whole number. Write format = {FORMAT}.")
+        if version > FORMAT:
+            raise self.place("format").error(
+                f"this spec's format is newer than {FORMAT}, the latest that this rnngen reads. Upgrade rnngen."
+            )
+
+
+def _check_top_level(key: str, value: object) -> None:
+    if key in _TABLES and not isinstance(value, dict):
+        raise Mistake(f"'{key}' must be a table: write [{key}], then one `name = value` a line.")
+    if key not in _TABLES + _SETTINGS:
+        kind, known = ("table", _TABLES) if isinstance(value, dict) else ("key", _SETTINGS)
+        raise Mistake(
+            f"unknown {kind} '{brief(key)}'. {suggestion(key, known, f'The {kind}s are: {listing(known)}.')}"
+        )

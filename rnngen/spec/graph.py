@@ -1,0 +1,44 @@
+"""Walks graphs of any depth without recursion."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from rnngen.spec.model import Call, Concat, Expr, Product, Reshape, Select, Sum, Transpose
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+class Loop(Exception):
+    """`path` starts and ends at the same node, and each of its nodes needs the next."""
+
+    def __init__(self, path: list[str]) -> None:
+        self.path = path
+
+
+def needs_first(roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """All that `roots` reach, each after what it needs and otherwise in the order given."""
+    done: dict[Node, None] = {}
+    path: dict[Node, None] = {}
+    pending = [iter(roots)]
+    while pending:
+        for node in pending[-1]:
+            if node in path:
+                trail = list(path)
+                raise Loop([str(member) for member in (*trail[trail.index(node) :], node)])
+            if node not in done:
+                path[node] = None
+                pending.append(iter(needs(node)))
+                break
+        else:
+            pending.pop()
+            if path:
+                done[path.popitem()[0]] = None
+    return list(done)
+
+
+def operands_of(value: Expr) -> tuple[Expr, ...]:
+    if isinstance(value, Call | Concat):
+        return value.operands
+    if isinstance(value, Product):
+        return value.left, value.right
+    return (value.operand,) if isinstance(value, Transpose | Select | Reshape | Sum) else ()

@@ -1,0 +1,106 @@
+"""Takes the [parameters] table, and gives each parameter's shape, initial values and bounds."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rnngen.spec import algebra, limits
+from rnngen.spec.declarations import Entry, entries
+from rnngen.spec.document import Document
+from rnngen.spec.expand import Expander
+from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
+from rnngen.spec.model import Name, Number, Parameter, Shape
+
+_DEFAULT_SPREAD = 0.2
+
+
+def read_parameters(document: Document, expander: Expander) -> tuple[Parameter, ...]:
+    shaped, weights = [], 0
+    for entry in entries(document, "parameters", expander):
+        with entry.place:
+            options = entry.value if isinstance(entry.value, dict) else {"shape": entry.value}
+            _check_keys(options, ("shape", "init", "min", "max", "fixed", "stage"))
+            shape = _shape(options.get("shape"), entry, expander)
+            weights = limits.within(weights + math.prod(shape), limits.WEIGHTS, "the number of weights")
+            expander.scope.declare(entry.name, entry.place)
+            shaped.append((entry, shape, options))
+    parameters = []
+    for entry, shape, options in shaped:
+        with entry.place:
+            parameters.append(_parameter(entry, shape, options, expander))
+    for parameter in parameters:
+        value = Name(parameter.shape, parameter.name) if parameter.size else Number(parameter.shape, 0.0)
+        expander.scope.values[parameter.name] = value
+    return tuple(parameters)
+
+
+def _check_keys(table: dict[str, Any], known: Sequence[str]) -> None:
+    for key in table:
+        if key not in known:
+            fix = suggestion(key, known, f"The keys are: {listing(known)}.")
+            raise Mistake(f"unknown key '{brief(key)}'. {fix}")
+
+
+def _shape(lengths: Any, entry: Entry, expander: Expander) -> Shape:
+    if not isinstance(lengths, list) or len(lengths) > 2:
+        raise Mistake(
+            "a parameter needs a shape: [], [n] or [rows, columns]. "
+            "With a starting value, write { shape = [], init = 0.5 }."
+        )
+    return algebra.checked(tuple(expander.count(length, entry.bound, "a size") for length in lengths))
+
+
+def _parameter(entry: Entry, shape: Shape, options: dict[str, Any], expander: Expander) -> Parameter:
+    def bound(key: str, default: float) -> float:
+        value = options.get(key, default)
+        return default if value == default else expander.real(value, entry.bound, key)
+
+    lower, upper = bound("min", -math.inf), bound("max", math.inf)
+    if lower > upper:
+        raise Mistake(f"min ({lower:g}) is above max ({upper:g}). Swap them.")
+    fixed = options.get("fixed", False)
+    if not isinstance(fixed, bool):
+        raise Mistake("fixed is true or false, without quotes.")
+    stage = limits.within(
+        expander.count(options.get("stage", 0), entry.bound, "stage"), limits.STAGE, "stage"
+    )
+    if "init" in options:
+        center, spread = _initial(options["init"], shape, entry, expander)
+        if not all(lower <= value <= upper for value in set(center)):
+            raise Mistake(f"init lies outside min and max, {lower:g} to {upper:g}.")
+    else:
+        center, spread = _default_initial(lower, upper)
+    return Parameter(entry.name, shape, center, spread, lower, upper, fixed, stage)
+
+
+def _default_initial(lower: float, upper: float) -> tuple[tuple[float, ...], float]:
+    """The default range, moved inside the bounds so that elements do not all start on one of them."""
+    spread = min(_DEFAULT_SPREAD, upper / 2 - lower / 2)
+    return (min(max(0.0, lower + spread), upper - spread),), spread
+
+
+def _initial(init: Any, shape: Shape, entry: Entry, expander: Expander) -> tuple[tuple[float, ...], float]:
+    form = init if isinstance(init, dict) else {"center": init}
+    _check_keys(form, ("center", "identity", "uniform"))
+    spread = expander.real(form.get("uniform", 0), entry.bound, "uniform")
+    if spread < 0:
+        raise Mistake("uniform is half the width of a range, and cannot be negative.")
+    if "identity" in form:
+        if "center" in form or len(shape) != 2:
+            raise Mistake("identity is for a matrix, and takes the place of center.")
+        scale = expander.real(form["identity"], entry.bound, "identity")
+        values = [0.0] * math.prod(shape)
+        values[: min(shape) * (shape[1] + 1) : shape[1] + 1] = [scale] * min(shape)
+        return tuple(values) or (0.0,), spread
+    center = form.get("center", 0)
+    items = _flattened(center, shape) if isinstance(center, list) else [center]
+    return tuple(expander.real(item, entry.bound, "init") for item in items) or (0.0,), spread
+
+
+def _flattened(items: list[Any], shape: Shape) -> list[Any]:
+    if len(shape) == 2 and len(items) == shape[0] and all(isinstance(row, list) for row in items):
+        if all(len(row) == shape[1] for row in items):
+            return [item for row in items for item in row]
+    elif len(items) == math.prod(shape) and not any(isinstance(item, list) for item in items):
+        return items
+    raise Mistake(f"shape mismatch: init does not fill {describe(shape)}. Give one number, or every element.")
