@@ -1,0 +1,134 @@
+"""Takes a table and the names or numbers that a user gave; gives the columns that they mean."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple
+
+from rnngen.data.table import Table
+from rnngen.errors import DataError
+
+Columns = str | int | Iterable[str | int] | None
+
+_BRACKETS = r"\s*[(\[].*[)\]]"
+
+
+class Column(NamedTuple):
+    position: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Selection:
+    inputs: list[Column]
+    outputs: list[Column]
+    weight: list[Column]
+
+    @property
+    def positions(self) -> list[int]:
+        return [column.position for column in self.inputs + self.outputs + self.weight]
+
+
+def select(
+    table: Table, inputs: Columns, outputs: Columns, weight: str | int | None, outputs_optional: bool
+) -> Selection:
+    u = _find_all(table, inputs)
+    y = _find_all(table, outputs, outputs_optional)
+    w = _find_all(table, weight, outputs_optional)
+    if len(w) > 1:
+        raise DataError(f"{table.origin}: the weight must be one column, but {weight!r} is {len(w)}.")
+
+    def free(columns: Iterable[Column]) -> list[Column]:
+        taken = {column.position for column in u + y + w}
+        return [column for column in columns if column.position not in taken]
+
+    everything = [Column(*pair) for pair in enumerate(table.names)]
+    if inputs is None:
+        u = free(_conventional(table, "u"))
+    if outputs is None:
+        y = free(_conventional(table, "y"))
+    if len(everything) == 1 and not u + y:
+        if inputs is None and outputs_optional:
+            u = free(everything)
+        elif outputs is None:
+            y = free(everything)
+    if not y and not (outputs_optional and u):
+        raise DataError(f"{table.origin}: say which columns are the inputs and outputs. {_listing(table)}")
+    if inputs is None and not u and free(everything):
+        raise DataError(
+            f"{table.origin}: say which columns are the inputs, or that there are none. {_listing(table)}"
+        )
+    selection = Selection(u, y, w)
+    positions = selection.positions
+    for position in positions:
+        if positions.count(position) > 1:
+            raise DataError(
+                f"{table.origin}: column {table.names[position]} is chosen twice. Give it one role."
+            )
+    return selection
+
+
+def _find_all(table: Table, wanted: Columns, optional: bool = False) -> list[Column]:
+    """`optional` allows for all of the columns being absent, but not for some."""
+    if wanted is None:
+        return []
+    keys: list[str] = []
+    for item in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
+        if not isinstance(item, str | Integral) or isinstance(item, bool):
+            raise DataError(f"{table.origin}: columns go by name or number, not by {str(item)[:60]!r}.")
+        key = str(item)
+        parts = [key] if "," not in key or _find(table, key) else key.split(",")
+        keys += [part for part in parts if part.strip()]
+    found = [_find(table, key) for key in keys]
+    if not all(found) and (any(found) or not optional):
+        absent = keys[found.index([])].strip()
+        raise DataError(f"{table.origin} has no column {absent!r}. {_listing(table)}")
+    return [column for columns in found for column in columns]
+
+
+def _find(table: Table, key: str) -> list[Column]:
+    key = " ".join(key.split())
+    name = re.escape(key)
+    # From the closest match: as typed; in any case; a matrix's columns; without the unit, as in "u (V)".
+    for pattern in (name, f"(?i){name}", rf"{name}\[\d+\]", rf"(?i){name}\[\d+\]", f"(?i){name}{_BRACKETS}"):
+        for labels in table.headers:
+            if found := _matching(labels, pattern):
+                if len(found) > 1 and not pattern.endswith(r"\[\d+\]"):
+                    raise _ambiguous(table, key, found)
+                return found
+    # Among labels such as 0, 1, 2, a number that meant a position would pick the neighbour.
+    if any(label.isdecimal() and label != str(n) for n, label in enumerate(table.headers[0], 1)):
+        return []
+    return [Column(n, name) for n, name in enumerate(table.names) if key == str(n + 1)]
+
+
+def _conventional(table: Table, letter: str) -> list[Column]:
+    """The columns u, u1, u2...; or else one such as uMeasured or u_raw. YEAR and unit are neither."""
+    for labels in table.headers:
+        if found := _matching(labels, rf"(?i){letter}_?\d*({_BRACKETS})?"):
+            for column in found:
+                if len(same := [other for other in found if other.name.lower() == column.name.lower()]) > 1:
+                    raise _ambiguous(table, column.name, same)
+            return found
+    found = _matching(table.headers[0], rf"{letter}[A-Z_]\w*")
+    return found if len(found) == 1 else []
+
+
+def _matching(labels: Iterable[str], pattern: str) -> list[Column]:
+    return [Column(n, label) for n, label in enumerate(labels) if re.fullmatch(pattern, label)]
+
+
+def _ambiguous(table: Table, key: str, found: list[Column]) -> DataError:
+    numbers = " and ".join(str(column.position + 1) for column in found)
+    return DataError(
+        f"{table.origin}{table.header_place}: {key!r} names columns {numbers}. Rename one, or go by number."
+    )
+
+
+def _listing(table: Table) -> str:
+    labels = table.headers[0]
+    if not any(labels):
+        return f"Its columns have no names; go by number, from 1 to {len(labels)}."
+    listed = ", ".join(f"{n} {label!r}" if label else f"{n}" for n, label in enumerate(labels[:100], 1))
+    return f"Its columns are: {listed}{', ...' * (len(labels) > 100)}."

@@ -1,0 +1,95 @@
+"""A table: labelled columns, of which only those asked for are turned into numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnngen.data.cells import ColumnParser, Floats
+from rnngen.errors import DataError
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Some columns as numbers, (T, columns), and the line or row that each sample came from."""
+
+    values: Floats
+    rows: Sequence[int] | NDArray[np.int64]
+
+
+class Table(ABC):
+    """`headers` holds each row of labels above the data, the likeliest row of names first."""
+
+    row_word = "row"
+    header_place = ""
+    sample_time: float | None = None
+
+    def __init__(self, origin: str, headers: Sequence[Sequence[str]]) -> None:
+        self.origin = origin
+        self.headers = headers
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A column with no label of its own is named by its number."""
+        labels = self.headers[0]
+        return tuple(
+            label if label and labels.count(label) == 1 else str(number)
+            for number, label in enumerate(labels, 1)
+        )
+
+    @abstractmethod
+    def samples(self, columns: Sequence[int]) -> Samples:
+        """The columns at these positions, counted from 0. NaN marks a missing value."""
+
+    def place(self, rows: Sequence[int] | NDArray[np.int64], column: int, sample: int) -> str:
+        label = self.headers[0][column]
+        name = f"{column + 1} ({label})" if label else f"{column + 1}"
+        return f"{self.origin}, {self.row_word} {rows[sample]}, column {name}"
+
+    @staticmethod
+    def from_frame(frame: Any) -> "Table":
+        """From a pandas DataFrame, or a dict of columns. The index is ignored."""
+        columns = [(str(label).strip(), np.asarray(values)) for label, values in frame.items()]
+        return ArrayTable("the DataFrame", columns)
+
+
+class ArrayTable(Table):
+    """Columns from named arrays. A matrix `x` gives the columns `x[1]`, `x[2]`, ..."""
+
+    def __init__(self, origin: str, variables: Sequence[tuple[str, NDArray[Any]]]) -> None:
+        self.columns: list[tuple[str, NDArray[Any]]] = []
+        for name, array in variables:
+            if array.size == max(array.shape, default=1):
+                self.columns.append((name, array.reshape(-1)))
+            elif array.ndim == 2 and array.shape[0] >= array.shape[1]:
+                self.columns += [(name and f"{name}[{n}]", column) for n, column in enumerate(array.T, 1)]
+            else:
+                self.columns.append((name, array))  # refused only if it is used
+        if not self.columns:
+            raise DataError(f"{origin} holds no columns of samples.")
+        super().__init__(origin, [[name for name, _ in self.columns]])
+
+    def samples(self, columns: Sequence[int]) -> Samples:
+        vectors = [self._numbers(column) for column in columns]
+        if len({len(vector) for vector in vectors}) > 1:
+            lengths = ", ".join(
+                f"{self.names[c]} has {len(v)}" for c, v in zip(columns, vectors, strict=True)
+            )
+            raise DataError(f"{self.origin}: the columns must have as many samples each, but {lengths}.")
+        return Samples(np.column_stack(vectors), range(1, len(vectors[0]) + 1))
+
+    def _numbers(self, column: int) -> Floats:
+        name, array = self.columns[column]
+        if array.ndim != 1:
+            raise DataError(
+                f"{self.origin}: {name or 'the array'} has shape {array.shape}. "
+                "Save it with one row per sample and one column per signal (transposed, perhaps)."
+            )
+        if array.dtype.kind in "biuf":
+            return array.astype(np.float64)
+        cells = [str(int(cell) if isinstance(cell, bool) else cell) for cell in array]
+        return ColumnParser().parse(cells, partial(self.place, range(1, len(cells) + 1), column))

@@ -1,0 +1,149 @@
+import io
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+import xlsxwriter
+from numpy.testing import assert_array_equal
+from scipy.io import savemat
+
+from rnngen.data import read_records, read_table, write_table
+from rnngen.errors import DataError, FileError
+
+U = np.arange(10.0).reshape(5, 2) / 16
+Y = -np.arange(5.0) / 8
+
+
+@pytest.mark.parametrize("name", ["d.mat", "d.npz"])
+def test_variables_become_columns(tmp_path, name):
+    path = tmp_path / name
+    variables = {"u": U, "y": Y, "Ts": 0.1, "short": Y[:3], "wide": U.T, "z": Y * 1j}
+    savemat(path, variables) if name == "d.mat" else np.savez(path, **variables)
+    for columns in [(), ("u", "Y"), (["u[1]", "u[2]"], 3)]:
+        (record,) = read_records(path, *columns)
+        assert record.input_names == ("u[1]", "u[2]")
+        assert_array_equal(record.u, U)
+        assert_array_equal(record.y[:, 0], Y)
+    for output, message in [("short", "short has 3"), ("wide", "transposed"), ("z", "not a number")]:
+        with pytest.raises(DataError, match=message):
+            read_records(path, "u", output)
+
+
+def test_a_matlab_struct(tmp_path):
+    savemat(tmp_path / "d.mat", {"run": {"u": U, "y": Y, "note": "text"}})
+    assert_array_equal(read_records(tmp_path / "d.mat", "run.u", "run.y")[0].u, U)
+
+
+def test_npy(tmp_path):
+    np.save(tmp_path / "m.npy", np.c_[U, Y])
+    np.save(tmp_path / "s.npy", np.arange(4, dtype=np.uint8))
+    assert_array_equal(read_records(tmp_path / "m.npy", "2,1", 3)[0].u, U[:, ::-1])
+    (series,) = read_records(tmp_path / "s.npy")
+    assert (series.u.shape, series.y.dtype, series.y.shape) == ((4, 0), np.float64, (4, 1))
+
+
+def test_pickles_are_refused(tmp_path):
+    np.save(tmp_path / "objects.npy", np.array([1.0, 2.0], dtype=object))
+    (tmp_path / "pickle.npy").write_bytes(pickle.dumps(Y))
+    for name in ["objects.npy", "pickle.npy"]:
+        with pytest.raises(DataError, match=name):
+            read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", ["mat", "npz", "wav", "xlsx", "csv"])
+@pytest.mark.parametrize("content", [b"", b"PK" + bytes(range(256))])
+def test_damaged_files(tmp_path, suffix, content):
+    (tmp_path / f"d.{suffix}").write_bytes(content)
+    with pytest.raises(DataError, match=rf"d\.{suffix}"):
+        read_table(tmp_path / f"d.{suffix}")
+
+
+def test_wav_files_pair_up(tmp_path):
+    source, target, other = (tmp_path / name for name in ["in.wav", "out.WAV", "other.wav"])
+    soundfile.write(source, np.c_[U[:, 0], U[:, 0]], 8000, subtype="PCM_24")
+    soundfile.write(target, Y, 8000)
+    soundfile.write(other, U, 44100)
+    first, _ = read_records([source, target] * 2)
+    assert_array_equal(np.hstack([first.u, first.y]), np.c_[U[:, 0], Y])
+    assert first.sample_time == 1 / 8000
+    assert_array_equal(read_records(other)[0].y, U)
+    assert [record.u.shape for record in read_records([source, target], [])] == [(5, 0), (5, 0)]
+    (lone,) = read_records(source, first.input_names, first.output_names, outputs_optional=True)
+    assert lone.y is None
+    assert_array_equal(lone.u, first.u)
+    with pytest.raises(DataError, match=r"8000 Hz and .* 44100 Hz"):
+        read_records([source, other])
+    with pytest.raises(DataError, match="no target"):
+        read_records([source, target, other])
+
+
+def test_a_workbook(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "d.xlsx") as book:
+        sheet = book.add_worksheet()
+        for n, row in enumerate([["Run 3"], [], ["u", "y"], ["V", "m"], [0.1, None], [], [2, 1e-9]]):
+            sheet.write_row(n, 1, row)
+    (record,) = read_records(tmp_path / "d.xlsx")
+    assert_array_equal(np.hstack([record.u, record.y]), [[0.1, np.nan], [2, 1e-9]])
+
+
+def test_dataframes():
+    frame = pd.DataFrame(
+        {"t": pd.date_range("2024", periods=2), "u": [1.0, 2], "y": pd.array([None, 3], dtype="Int64")}
+    )
+    (record,) = read_records(frame)
+    assert_array_equal(np.hstack([record.u, record.y]), [[1, np.nan], [2, 3]])
+    assert not np.shares_memory(record.u, frame["u"].to_numpy())
+    with pytest.raises(DataError, match=r"row 1, column 1 \(t\): '2024"):
+        read_records(frame, "t", "y")
+    assert_array_equal(read_records(pd.DataFrame(U), 0, 1)[0].y, U[:, 1:])
+
+
+def test_defaults_must_agree_between_records():
+    with pytest.raises(DataError, match="u2, u1, y"):
+        read_records([{"u1": Y, "u2": Y, "y": Y}, {"u2": Y, "u1": Y, "y": Y}])
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.tsv"])
+@pytest.mark.parametrize(
+    "names", [("y",), ("2",), ("flow rate",), ("=1+1", 'a,"b"'), ("NA", "#x", "3", "°C")]
+)
+def test_text_round_trips(tmp_path, name, names):
+    values = np.random.default_rng(0).normal(size=(4, len(names)))
+    values[1] = np.nan
+    write_table(tmp_path / name, names, values)
+    (record,) = read_records(tmp_path / name, [], names)
+    assert record.output_names == names
+    assert_array_equal(record.y, values)
+
+
+def test_a_stream_gets_csv_without_formulas():
+    stream = io.StringIO()
+    write_table(stream, ["\t=A1", "a;@b"], [[0.1, -2]])
+    write_table(stream, ["a", "b"], [[3, 4]], header=False)
+    assert stream.getvalue() == "'=A1,\"a;'@b\"\n0.1,-2.0\n3.0,4.0\n"
+
+
+@pytest.mark.parametrize("name", ["o.npy", "o.wav"])
+def test_binary_round_trips_without_clipping(tmp_path, name):
+    write_table(tmp_path / name, ["a", "b"], U * 8, sample_time=1 / 44100)
+    assert_array_equal(read_table(tmp_path / name).samples([0, 1]).values, U * 8)
+
+
+def test_a_refused_write_keeps_the_old_file(tmp_path):
+    (tmp_path / "o.wav").write_text("old")
+    with pytest.raises(DataError, match="sample time"):
+        write_table(tmp_path / "o.wav", ["y"], Y)
+    with pytest.raises(FileError, match="choose"):
+        write_table(tmp_path / "o.mat", ["y"], Y)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("o.wav", "old")]
+
+
+def test_a_plain_csv_needs_no_heavy_import(tmp_path):
+    (tmp_path / "d.csv").write_text("u,y\n1.5,2\n")
+    code = "import sys, rnngen.data; rnngen.data.read_records('d.csv'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert not {"pandas", "scipy", "clevercsv", "soundfile"} & set(loaded)

@@ -1,0 +1,217 @@
+import io
+import os
+import re
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from rnngen.data import read_records, read_table, stream_records
+from rnngen.errors import DataError, FileError
+
+NAN = np.nan
+
+
+class Trickle(io.StringIO):
+    """Gives one line at a time, as a slow pipe does."""
+
+    def seekable(self):
+        return False
+
+
+def stacked(records):
+    return np.vstack([np.hstack([record.u, record.y]) for record in records])
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "d.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "d.csv"
+
+    return save
+
+
+@pytest.fixture(params=["file", "stream"])
+def read(request, save):
+    if request.param == "file":
+        return lambda text, *columns: stacked(read_records(save(text), *columns))
+    return lambda text, *columns: stacked(stream_records(Trickle(text, newline=None), *columns))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u,y\n1.5,2\n-3,4.25",
+        "\ufeffu,y\r\n1.5,2\r\n-3,4.25\r\n\r\n",
+        "u,y\r1.5,2\r-3,4.25\r",
+        '"u","y","Ts",\n1.5,2,4,\n-3,4.25,,\n\n',
+        " U , Y \n1.5, 2\n-3, 4.25\n",
+        "y|u\n2|1.5\n4.25|-3\n",
+        "u;y\n1,5;2\n-3;4,25\n",
+        "u\ty\n1,5\t2\n-3\t4,25\n",
+        "u y\n1,5 2\n-3 4,25\n",
+        'u,y\n"1,5","2"\n"-3","4,25"\n',
+        "  u     y\n  1.5D0   2\n −3\t4.25\n",
+        "# made today\n# u y\n1.5 2\n# paused\n-3 4.25\n",
+        "Tank test, run 3\n\nu;y\nV;m\n1,5;2\n;\n-3;4,25\n;\n",
+        "sep=;\nu;y\n1.5;2\n-3;4.25\n",
+        "Operator,Ann\nRate,1000\nu,y\n1.5,2\n-3,4.25\n",
+        "Rate,1000,\nt,u,y\ns,1/s,-\n0,1.5,2\n1,-3,4.25\n",
+        "In,Out\nu,y\n1.5,2\n  \n-3,4.25\n",
+        "u (V),y [m]\n1.5,2\n-3,4.25\n",
+        ",u,y\n0,1.5,2\n1,-3,4.25\n",
+        "t,u,y,note\n2024-01-01 10:00:00,1.5,2,all is well\n2024-01-01 10:00:01,-3,4.25,\n",
+        'note,u,y\n"a, b\nc",1.5,2\n5" pipe,-3,4.25\n',
+        "run,u,y\nfirst,1.5,2\nsecond,-3,4.25\n",
+        "u,y,x,x\n1.5,2,0,0\n-3,4.25,0,0\n",
+    ],
+)
+def test_layouts_give_the_same_samples(read, text):
+    assert_array_equal(read(text, "u", "y"), [[1.5, 2], [-3, 4.25]])
+    assert_array_equal(read(text), [[1.5, 2], [-3, 4.25]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2\n-3,4.25\n",
+        "1,5;2\n-3;4,25\n",
+        "1,5 2\n-3 4,25\n",
+        "   1.5e+00\t   2.0e+00\t\n  -3.0e+00\t   4.25e+00\t\n",
+        "A title\n1.5,2\n-3,4.25\n",
+    ],
+)
+def test_columns_without_a_header_go_by_number(read, text):
+    assert_array_equal(read(text, 1, "2"), [[1.5, 2], [-3, 4.25]])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1\n2\n\n\n", [1, 2]),
+        ("Flow rate\n\n1\n2\n", [1, 2]),
+        ("y\n1,5\n2,25\n", [1.5, 2.25]),
+        ('y\nNA\n1\n""\n#N/A\n2\n', [NAN, 1, NAN, NAN, 2]),
+    ],
+)
+def test_a_lone_column_is_a_series(read, text, expected):
+    assert_array_equal(read(text), np.c_[expected])
+
+
+@pytest.mark.parametrize("missing", ["", " ", "NA", "n/a", "NaN", "null", "#N/A", "-"])
+def test_a_missing_output_keeps_its_sample(read, missing):
+    assert_array_equal(read(f"t,u,y\na,1,{missing}\nb,2,3\n"), [[1, NAN], [2, 3]])
+    assert_array_equal(read(f"d,y\n2024-01-01,{missing}\n2024-01-02,3\n", [], "y"), [[NAN], [3]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("u,y\n1,2\n\n,3\n", "line 4, column 1 (u): the input is missing"),
+        ("u,y\n1,2\n3,abc\n", "line 3, column 2 (y): 'abc' is not a number"),
+        ("u,y\nabc,2\n3,4\n5,6\n", "line 2, column 1 (u): 'abc'"),
+        ("u,y\n5V,2V\n3,4\n", "line 2, column 1 (u): '5V'"),
+        ("u,y\n1,2\nu,y\n3,4\n", "line 3, column 1 (u): 'u'"),
+        ("u,y\n1,1_0\n2,3\n", "'1_0' is not a number"),
+        ("y\n#DIV/0!\n1\n", "line 2, column 1 (y): '#DIV/0!'"),
+        ("u,y\n1,inf\n", "line 2, column 2 (y): the output is inf"),
+        ('u,y\n1,"1,234"\n', "line 2, column 2 (y): '1,234' could mean 1.234 or 1234"),
+        ("u;y\n1,5;1.234\n", "'1.234' could mean 1.234 or 1234"),
+        ("u;y\n1;1.234,5\n", "thousands separator"),
+        ("u;y\n1;2,5\n1;2.5\n", "line 3, column 2 (y): '2.5' has another decimal mark"),
+        ("u,y\n1,2\n3\n4,5\n", "line 3: 1 cell ('3') where the table has 2 columns"),
+        ("u,y\n1,2\n3,4,5\n6,7\n", "line 3: 3 cells"),
+        ("u,y\n1,5,2,5\n", "line 2: 4 cells"),
+        ("u,y\n1\n3,4\n5,6\n", "line 2: 1 cell"),
+        ("u,u,y\n1,2,3\n", "line 1: 'u' names columns 1 and 2"),
+        ("y\n1\n\n2\n", "line 3: an empty row"),
+        ("y1,y2\n1,2\n,\n3,4\n", "line 3: an empty row"),
+        ("t,u,y\n0,1,2\nTotal,1,2\n", "line 3: 'Total'"),
+        ('u,y,note\n1,2,"open\n3,4,x\n', "line 2: a quote"),
+        ("time,1,2\n0,5,6\n1,7,8\n", "line 1"),
+        ("YEAR,SUN\n1700,5\n", "Its columns are: 1 'YEAR', 2 'SUN'"),
+        ("x,y\n1,2\n", "say which columns are the inputs"),
+        ("1,2\n3,4\n", "from 1 to 2"),
+        ("u,y\n", "no row of numbers"),
+        ("", "empty"),
+    ],
+)
+def test_faults_are_named(read, text, message):
+    with pytest.raises(DataError, match=re.escape(message)):
+        read(text)
+
+
+def test_another_cell_settles_a_decimal_comma(read):
+    assert_array_equal(read("u;y\n0,5;1,234\n"), [[0.5, 1.234]])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_encodings(save, encoding):
+    assert read_table(save("T °C\tWeg µm\n1\t2\n", encoding)).names == ("T °C", "Weg µm")
+
+
+def test_numbers_are_exact_and_lines_are_counted_across_blocks(save):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3000, 2)) * 10.0 ** rng.integers(-300, 300, size=(3000, 2))
+    text = "note,u,y\n" + "".join(f'"a\nb\nc",{u!r},{y!r}\n' for u, y in values.tolist())
+    assert_array_equal(stacked(read_records(save(text))), values)
+    with pytest.raises(DataError, match=r"d\.csv, line 9002, column 3"):
+        read_records(save(text + "a,1,x\n"))
+
+
+def test_choosing_columns(save):
+    path = save('"a,b",a,A,b,w\n1,2,3,4,5\n')
+    (record,) = read_records(path, "a,b", ["B", 3], weight="w")
+    assert (record.input_names, record.output_names) == (("a,b",), ("b", "A"))
+    assert_array_equal(np.hstack([record.u[0], record.y[0], record.weight]), [1, 4, 3, 5])
+    assert read_records(path, "b, 2", "w")[0].input_names == ("b", "a")
+    assert read_records(path, "a", "z", outputs_optional=True)[0].y is None
+    for inputs, outputs, message in [
+        ("z", "b", "no column 'z'.*4 'b'"),
+        (0, 1, "no column '0'"),
+        ("b", 4, "twice"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            read_records(path, inputs, outputs)
+    with pytest.raises(DataError, match="no column 'z'"):
+        read_records(path, "a", "b,z", outputs_optional=True)
+
+
+def test_a_shorter_record_beside_a_longer_one(save):
+    assert_array_equal(stacked(read_records(save("a,b,c,d\n1,2,3,4\n5,6,,\n"), "c", "d")), [[3, 4]])
+
+
+def test_a_negative_weight_and_an_absent_file(save, tmp_path):
+    with pytest.raises(DataError, match=r"line 2, column 3 \(w\): the weight is -1"):
+        read_records(save("u,y,w\n1,2,-1\n"), weight="w")
+    with pytest.raises(FileError, match=r"absent\.csv"):
+        read_records(tmp_path / "absent.csv")
+
+
+def test_a_pipe_gives_each_line_as_it_arrives():
+    source, sink = os.pipe()
+    with open(source) as stream, ThreadPoolExecutor(1) as pool, open(sink, "wb", buffering=0) as writer:
+        records = stream_records(stream)
+        for sent, expected in [
+            (b"u,y\n1,2\n3,", [[1, 2]]),
+            (b"4\n", [[3, 4]]),
+            (b"5,\n6,7\n", [[5, NAN], [6, 7]]),
+        ]:
+            writer.write(sent)
+            assert_array_equal(stacked([pool.submit(next, records).result(timeout=20)]), expected)
+
+
+def test_a_stream_takes_constant_memory():
+    def peak(rows):
+        stream = io.TextIOWrapper(io.BytesIO(b"u,y\n" + b"0.123456789012345,0.543210987654321\n" * rows))
+        tracemalloc.start()
+        try:
+            assert sum(len(record.u) for record in stream_records(stream)) == rows
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(60_000) < 1.3 * peak(10_000)
