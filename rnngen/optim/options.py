@@ -1,0 +1,53 @@
+"""Checks of the optimisers' options: each takes a user's value and gives it back in its proper type."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnngen.errors import OptionError
+from rnngen.optim.objective import Array
+
+
+def number(name: str, value: object, *, zero: bool = False, below: float | None = math.inf) -> float:
+    """A positive number, or zero if that is allowed. With `below=None` it may be infinite."""
+    given = float(value) if isinstance(value, Real) else math.nan
+    if (given > 0 or (zero and given == 0)) and (below is None or given < below):
+        return given
+    limit = "" if below in (None, math.inf) else f" and below {below:g}"
+    raise OptionError(f"{name} must be a number {'of at least' if zero else 'above'} 0{limit}, not {value!r}")
+
+
+def count(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, Integral) and int(value) >= least:
+        return int(value)
+    raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    raise OptionError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+def numbers(name: str, value: ArrayLike) -> Array:
+    """A float64 copy of a number or a flat vector."""
+    try:
+        array = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"{name} must hold numbers: {error}") from error
+    if array.ndim > 1:
+        raise OptionError(f"{name} must be flat, but has shape {array.shape}")
+    if np.isnan(array).any():
+        raise OptionError(f"{name} holds NaN, first at entry {np.isnan(array).argmax()}")
+    return array
+
+
+def per_entry(name: str, value: ArrayLike, size: int) -> Array:
+    """One number for each entry of w, from that many or from one for all."""
+    array = numbers(name, value)
+    if array.ndim and array.size != size:
+        raise OptionError(f"{name} has {array.size} entries, but w has {size}")
+    return np.full(size, array)

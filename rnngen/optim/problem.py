@@ -1,0 +1,187 @@
+"""Takes an objective, a start and constraints; gives the problem that a method sees.
+
+That problem is in float64 and has only the entries that may move. It counts evaluations and
+watches the clock.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf, isfinite
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnngen.errors import OptionError
+from rnngen.optim import options
+from rnngen.optim.objective import Array, Mask, Objective, normal_matrix_of, require
+
+
+class OutOfTime(Exception):
+    """Raised in place of an evaluation that would begin after the deadline."""
+
+
+@dataclass(slots=True)
+class Evaluations:
+    """How often the objective was called."""
+
+    values: int = 0
+    gradients: int = 0
+    products: int = 0
+    matrices: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    lower: Array
+    upper: Array
+
+    def clip(self, x: Array) -> Array:
+        return np.minimum(np.maximum(x, self.lower), self.upper)
+
+    def blocks(self, x: Array, direction: Array) -> Mask:
+        """The entries that sit on a bound and that the direction would take past it."""
+        return np.where(direction < 0, x <= self.lower, (direction > 0) & (x >= self.upper))
+
+
+class Problem:
+    def __init__(
+        self,
+        objective: Objective,
+        w: ArrayLike,
+        lower: ArrayLike | None,
+        upper: ArrayLike | None,
+        fixed: ArrayLike | None,
+    ) -> None:
+        for name in ("value", "value_and_grad"):
+            require(objective, name, "every method needs value(w) and value_and_grad(w)")
+        start = options.numbers("w", w)
+        if start.ndim != 1:
+            raise OptionError("w must be a vector, not one number")
+        if np.isinf(start).any():
+            raise OptionError(f"w is infinite at entry {np.isinf(start).argmax()}")
+        box, held = _constraints(objective, start.size, lower, upper, fixed)
+        self._whole = np.where(held, start, box.clip(start))
+        moving = ~held & (box.lower < box.upper)
+        self._moving = None if moving.all() else np.flatnonzero(moving)
+        box = Box(box.lower[moving], box.upper[moving])
+
+        self.objective = objective
+        self.start: Array = self._whole[moving]
+        self.box = box if np.isfinite([box.lower, box.upper]).any() else None
+        self.evaluations = Evaluations()
+        self.deadline = inf
+        self.non_finite_trials = 0
+        self._answer: ArrayLike = 0.0
+
+    @property
+    def rounding(self) -> float:
+        """The objective's relative precision, as its last gradient shows it."""
+        return float(np.finfo(np.result_type(np.asarray(self._answer), np.float32)).eps)
+
+    def whole(self, x: Array) -> Array:
+        """The objective's vector: x with the fixed entries put back."""
+        if self._moving is None:
+            return x
+        w = self._whole.copy()
+        w[self._moving] = x
+        return w
+
+    def clip(self, x: Array) -> Array:
+        return x if self.box is None else self.box.clip(x)
+
+    def downhill(self, x: Array, gradient: Array) -> Array:
+        """The direction of steepest descent that stays within the bounds."""
+        direction = -gradient
+        if self.box is not None:
+            direction[self.box.blocks(x, direction)] = 0.0
+        return direction
+
+    def value(self, x: Array) -> float:
+        """The value, or infinity if it is not finite, so that comparisons reject it."""
+        if perf_counter() > self.deadline:
+            raise OutOfTime
+        self.evaluations.values += 1
+        value = float(self.objective.value(self.whole(x)))
+        if isfinite(value):
+            return value
+        self.non_finite_trials += 1
+        return inf
+
+    def value_and_grad(self, x: Array, minibatch: Objective | None = None) -> tuple[float, Array]:
+        """As `value`; a gradient that is not finite also makes the value infinite."""
+        if perf_counter() > self.deadline:
+            raise OutOfTime
+        self.evaluations.gradients += 1
+        value, answer = (self.objective if minibatch is None else minibatch).value_and_grad(self.whole(x))
+        self._answer = answer
+        gradient = self._take("gradient", answer)
+        if isfinite(value) and isfinite(gradient.dot(gradient)):
+            return float(value), gradient
+        self.non_finite_trials += 1
+        return inf, gradient
+
+    def product(self, name: str, advice: str) -> Callable[[Array, Array], Array]:
+        """The objective's `hvp` or `gnvp`."""
+        multiply = require(self.objective, name, advice)
+
+        def product(x: Array, v: Array) -> Array:
+            if perf_counter() > self.deadline:
+                raise OutOfTime
+            self.evaluations.products += 1
+            if self._moving is None:
+                return self._take(name, multiply(x, v))
+            padded = np.zeros(self._whole.size)
+            padded[self._moving] = v
+            return self._take(name, multiply(self.whole(x), padded))
+
+        return product
+
+    def normal_matrix(self) -> Callable[[Array], Array]:
+        """The function that gives J^T J. Its result may be the objective's own array."""
+        build = normal_matrix_of(self.objective) or require(
+            self.objective, "normal_matrix", "lm needs that or jacobian(w); lbfgs needs neither"
+        )
+
+        def matrix(x: Array) -> Array:
+            if perf_counter() > self.deadline:
+                raise OutOfTime
+            self.evaluations.matrices += 1
+            whole = build(self.whole(x))
+            if whole.shape != self._whole.shape * 2:
+                raise OptionError(f"J^T J has shape {whole.shape}, but w has {self._whole.size} entries")
+            return whole if self._moving is None else whole[np.ix_(self._moving, self._moving)]
+
+        return matrix
+
+    def _take(self, name: str, answer: ArrayLike) -> Array:
+        # A copy, since an objective may reuse its output buffer.
+        vector = np.array(answer, np.float64)
+        if vector.shape != self._whole.shape:
+            raise OptionError(
+                f"the objective's {name} has shape {vector.shape}, but w has {self._whole.size} entries"
+            )
+        return vector if self._moving is None else vector[self._moving]
+
+
+def _constraints(
+    objective: Objective, size: int, lower: ArrayLike | None, upper: ArrayLike | None, fixed: ArrayLike | None
+) -> tuple[Box, Mask]:
+    """The bounds and the fixed entries. The objective's and the caller's both hold."""
+
+    def gather(name: str, given: ArrayLike | None, default: float) -> Array:
+        sources = (default, getattr(objective, name, None), given)
+        return np.array([options.per_entry(name, each, size) for each in sources if each is not None])
+
+    box = Box(gather("lower", lower, -inf).max(axis=0), gather("upper", upper, inf).min(axis=0))
+    empty = (box.lower > box.upper) | (box.lower == inf) | (box.upper == -inf)
+    if empty.any():
+        entry = empty.argmax()
+        raise OptionError(
+            f"the bounds of entry {entry} leave no room: lower {box.lower[entry]:g}, "
+            f"upper {box.upper[entry]:g}"
+        )
+    flags = gather("fixed", fixed, 0.0)
+    if ((flags != 0) & (flags != 1)).any():
+        raise OptionError("fixed must hold True or False for each entry of w, not indices")
+    return box, np.asarray(flags.any(axis=0))

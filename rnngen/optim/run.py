@@ -1,0 +1,204 @@
+"""The record of one run. It takes a method's iterates, decides when to stop, and gives the result."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from math import inf, sqrt
+from time import perf_counter
+
+import numpy as np
+
+from rnngen.errors import DataError
+from rnngen.optim.objective import Array
+from rnngen.optim.problem import Evaluations, Problem
+
+# The relative change of a float64 value that rounding can hide.
+ROUNDING = float(np.finfo(np.float64).eps)
+# ftol looks back over this many accepted steps.
+WINDOW = 10
+
+
+class Reason(StrEnum):
+    """Why a run stopped."""
+
+    GTOL = "gtol"
+    FTOL = "ftol"
+    TARGET = "target"
+    PRECISION = "precision"
+    NON_FINITE = "non-finite"
+    MAX_ITER = "max_iter"
+    TIME_LIMIT = "time_limit"
+    CALLBACK = "callback"
+    INTERRUPTED = "interrupted"
+
+
+_CONVERGED = {
+    Reason.GTOL: "the gradient is within gtol of zero",
+    Reason.FTOL: f"the value changed by less than ftol over {WINDOW} steps",
+    Reason.TARGET: "the value reached the target",
+    Reason.PRECISION: "no step lowers the value at the objective's precision",
+}
+_MESSAGES = _CONVERGED | {
+    Reason.NON_FINITE: "the objective or its derivatives are not finite just beyond this point",
+    Reason.MAX_ITER: "max_iter iterations were done",
+    Reason.TIME_LIMIT: "the time limit was reached",
+    Reason.CALLBACK: "the callback asked to stop",
+    Reason.INTERRUPTED: "interrupted; the best point so far is kept",
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Progress:
+    """What a callback sees: the point after `nit` iterations. `x` is the callback's to keep."""
+
+    x: Array = field(repr=False)
+    fun: float
+    nit: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Result(Progress):
+    """The best point of a run. `history` holds the value at the start and after each iteration."""
+
+    history: Array = field(repr=False)
+    reason: Reason
+    evaluations: Evaluations
+
+    @property
+    def success(self) -> bool:
+        """Whether the run converged, as opposed to being cut short."""
+        return self.reason in _CONVERGED
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self.reason]
+
+
+Callback = Callable[[Progress], object]
+
+
+class Stop(Exception):
+    """Unwinds a method when a stopping rule holds."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+class Run:
+    """A method calls `start`, then `accept` or `reject` once an iteration. Each may raise `Stop`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        callback: Callback | None,
+        *,
+        max_iter: float,
+        time_limit: float,
+        gtol: float,
+        ftol: float,
+        target: float,
+    ) -> None:
+        self.history: list[float] = []
+        self._problem = problem
+        self._callback = callback
+        self._max_iter = max_iter
+        self._time_limit = time_limit
+        self._gtol = gtol
+        self._ftol = ftol
+        self._target = target
+        self._began = perf_counter()
+        self._x = problem.start
+        self._best = (inf, problem.start)
+        self._recent: deque[float] = deque(maxlen=WINDOW + 1)
+        self._non_finite: deque[int] = deque([0], maxlen=WINDOW + 1)
+
+    def start(self) -> tuple[Array, float, Array]:
+        """The first point, its value and its gradient."""
+        problem, x = self._problem, self._x
+        value, gradient = problem.value_and_grad(x)
+        if value == inf:
+            raise DataError(
+                "the objective or its gradient is not finite at the starting point: "
+                "check the data, or start from smaller weights"
+            )
+        self._best = (value, x)
+        self._recent.append(value)
+        self.history.append(value)
+        problem.deadline = self._began + self._time_limit
+        steepness = float(np.linalg.norm(problem.downhill(x, gradient)))
+        # An objective in tiny units must not pass for converged; a steep start must not loosen the rule.
+        self._gtol *= min(1.0, steepness)
+        if value <= self._target:
+            raise Stop(Reason.TARGET)
+        if steepness == 0:
+            raise Stop(Reason.GTOL)
+        if self._max_iter == 0:
+            raise Stop(Reason.MAX_ITER)
+        return x, value, gradient
+
+    def accept(self, x: Array, value: float, squared_gradient: float) -> None:
+        """An iteration moved to x, which the method must not change afterwards."""
+        self._x = x
+        if value <= self._best[0]:
+            self._best = (value, x)
+        recent = self._recent
+        recent.append(value)
+        self._non_finite.append(self._problem.non_finite_trials)
+        self._record(value)
+        if value <= self._target:
+            raise Stop(Reason.TARGET)
+        if sqrt(squared_gradient) <= self._gtol:
+            raise Stop(Reason.GTOL)
+        slack = self._ftol * abs(value)
+        if recent[0] - value <= slack and len(recent) > WINDOW and max(recent) - min(recent) <= slack:
+            raise Stop(self.stalled(Reason.FTOL))
+        if len(self.history) > self._max_iter:
+            raise Stop(Reason.MAX_ITER)
+
+    def moved(self, x: Array, value: float, gradient: Array) -> Array:
+        """`accept`, given the gradient. Gives the direction of steepest descent."""
+        downhill = self._problem.downhill(x, gradient)
+        self.accept(x, value, downhill.dot(downhill))
+        return downhill
+
+    def reject(self) -> None:
+        """An iteration stayed where it was."""
+        self._record(self.history[-1])
+        if len(self.history) > self._max_iter:
+            raise Stop(Reason.MAX_ITER)
+
+    def stalled(self, otherwise: Reason = Reason.PRECISION) -> Reason:
+        """Why progress ended. Creeping up to a non-finite region is not convergence."""
+        # Non-finite trials count only if they went on while the value was already standing still.
+        still = [
+            trials
+            for trials, value in zip(self._non_finite, self._recent, strict=False)
+            if abs(value - self._recent[-1]) <= max(self._ftol, 1e-6) * abs(value)
+        ]
+        return Reason.NON_FINITE if self._problem.non_finite_trials > still[0] else otherwise
+
+    def result(self, reason: Reason) -> Result:
+        value, x = self._best
+        return Result(
+            x=self._problem.whole(x),
+            fun=value,
+            nit=len(self.history) - 1,
+            seconds=perf_counter() - self._began,
+            history=np.array(self.history),
+            reason=reason,
+            evaluations=self._problem.evaluations,
+        )
+
+    def _record(self, value: float) -> None:
+        self.history.append(value)
+        if self._callback is None:
+            return
+        w = self._problem.whole(self._x).copy()
+        try:
+            answer = self._callback(Progress(w, value, len(self.history) - 1, perf_counter() - self._began))
+        except StopIteration:
+            answer = True
+        if answer is True or answer is np.True_:
+            raise Stop(Reason.CALLBACK)
