@@ -1,0 +1,1 @@
+"""rnngen's kernels against JAX, PyTorch and CasADi: `python -m benchmarks.kernels --help`."""

@@ -1,0 +1,88 @@
+"""Installs each peer in an environment of its own under .bench/, and talks to the workers."""
+
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+HOME = ROOT / ".bench"
+OURS = "rnngen"
+
+# A peer's module in players/, and what pip installs for it.
+PEERS = {
+    "jax-0.4.31": ("on_jax", ["jax==0.4.31", "jaxlib==0.4.31", "numpy<2.1", "scipy<1.15"]),
+    "jax": ("on_jax", ["jax"]),
+    "torch": ("on_torch", ["torch==2.13.0", "numpy"]),
+    "casadi": ("on_casadi", ["casadi", "numpy"]),
+}
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# glibc otherwise hands large blocks back to the system, and every call pays page faults for its tape.
+KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**30))
+
+
+class WorkerLost(Exception):
+    """A worker died or ran out of time. The next request starts a new one."""
+
+
+def install(peer: str) -> Path:
+    """The peer's Python, installed unless it already is."""
+    folder, requirements = HOME / peer, PEERS[peer][1]
+    python, receipt = folder / "bin" / "python", folder / "requirements.txt"
+    wanted = "\n".join(requirements)
+    if not (python.exists() and receipt.exists() and receipt.read_text() == wanted):
+        print(f"Installing {' '.join(requirements)} in {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        receipt.write_text(wanted)
+    return python
+
+
+class Remote:
+    """The harness's end of a `worker.Worker`."""
+
+    def __init__(self, player: str, scratch: str, timeout: float) -> None:
+        self.scratch, self.timeout = scratch, timeout
+        self.process: subprocess.Popen[bytes] | None = None
+        self.environment = {**os.environ, **ONE_THREAD, "PYTHONPATH": str(ROOT)}
+        if player == OURS:
+            python, module = Path(sys.executable), "on_rnngen"
+        else:
+            python, module = install(player), PEERS[player][0]
+            self.environment |= KEEP_MEMORY
+        self.command = [str(python), "-m", "benchmarks.kernels.worker", module]
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        if self.process is None:
+            self.process = subprocess.Popen(
+                self.command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                cwd=self.scratch,
+                env=self.environment,
+                process_group=0,
+            )
+        try:
+            pickle.dump((method, arguments), self.process.stdin)
+            self.process.stdin.flush()
+            if select.select([self.process.stdout], [], [], self.timeout)[0]:
+                return pickle.load(self.process.stdout)
+            reason = f"no answer in {self.timeout:g} s"
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            reason = "the worker died"
+        self.close()
+        raise WorkerLost(reason)
+
+    def close(self) -> None:
+        """Ends the worker and any compiler that it started."""
+        process, self.process = self.process, None
+        if process is not None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
