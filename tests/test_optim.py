@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from scipy.optimize import lsq_linear
+from threadpoolctl import threadpool_info
 
 import rnngen
 from rnngen.optim import METHODS, Penalized, minimize
@@ -229,6 +230,13 @@ def test_lm_with_bad_scaling_and_a_singular_matrix(scaling):
     result = minimize(objective, np.zeros(8), "lm", scaling=scaling)
     assert result.fun == pytest.approx(np.linalg.lstsq(plain.a, plain.b, rcond=None)[1][0] / 2, rel=1e-10)
     assert result.x[-1] == 0
+
+
+def test_lm_leaves_the_thread_limits_as_they_were():
+    objective = quadratic(rows=90, columns=40)
+    before = threadpool_info()
+    assert minimize(objective, np.zeros(40), "lm").success
+    assert threadpool_info() == before
 
 
 @every_method

@@ -3,11 +3,13 @@
 The slope is the objective's true gradient; J^T J serves only as curvature.
 """
 
+from contextlib import nullcontext
 from math import inf
 
 import numpy as np
 
 from rnngen.optim import options
+from rnngen.optim.blas import one_thread
 from rnngen.optim.objective import Array
 from rnngen.optim.problem import Box, Problem
 from rnngen.optim.run import ROUNDING, Reason, Run
@@ -15,9 +17,11 @@ from rnngen.optim.run import ROUNDING, Reason, Run
 # Added to the diagonal in proportion to it: covers the rounding of a singular J^T J in any units.
 _JITTER = 16 * ROUNDING
 _LEAST_DAMPING, _MOST_DAMPING = 1e-150, 1e150
-# scaling="auto" turns to the diagonal once this many iterations gain less than this fraction.
+# scaling="auto" tries the other scaling once this many iterations gain less than this fraction.
 _SLOW_ITERATIONS, _SLOW_GAIN = 20, 1e-3
 _MOST_PINNING_PASSES = 4
+# BLAS does not thread below these sizes, and gains from threads above them.
+_ONE_THREAD_SIZES = range(32, 2000)
 
 
 def levenberg_marquardt(
@@ -28,32 +32,32 @@ def levenberg_marquardt(
     normal_matrix = problem.normal_matrix()
 
     x, value, gradient = run.start()
+    threads = one_thread if x.size in _ONE_THREAD_SIZES else nullcontext
     matrix = None
     # Moré's scale: the largest curvature that each entry has shown.
     largest = np.zeros(x.size)
-    metric = None
+    first_top = 0.0
     growth = 2.0
+    diagonal = scaling == "diagonal"
+    # For scaling="auto": the other scaling's damping, and when and where it was left.
+    other_damping, switched_at, stuck_at = first_damping, 0, inf
     while True:
         if matrix is None:
             matrix = normal_matrix(x)
             if not np.isfinite(matrix).all():
                 return Reason.NON_FINITE
             largest = np.maximum(largest, matrix.diagonal())
-        top = float(largest.max()) or 1.0
-        if scaling == "diagonal":
-            metric = np.where(largest > 0, largest, top)
-        elif metric is None:
-            metric = np.full(x.size, top)
+            first_top = first_top or float(largest.max()) or 1.0
+        shift = damping * (np.where(largest > 0, largest, first_top) if diagonal else first_top)
 
-        trial = _damped_minimum(matrix, damping * metric, x, gradient, problem.box)
-        gain, stuck = 0.0, damping > _MOST_DAMPING
-        if trial is not None:
-            step = trial - x
+        with threads():
+            trial = _damped_minimum(matrix, shift, x, gradient, problem.box)
+            step = np.full(x.size, np.nan) if trial is None else trial - x
             predicted = -float(step.dot(gradient + 0.5 * matrix.dot(step)))
-            stuck = stuck or abs(predicted) <= ROUNDING * abs(value)
-            if predicted > 0 and problem.value(trial) < value:
-                trial_value, trial_gradient = problem.value_and_grad(trial)
-                gain = (value - trial_value) / predicted if trial_value < inf else 0.0
+        gain = 0.0
+        if trial is not None and predicted > 0 and problem.value(trial) < value:
+            trial_value, trial_gradient = problem.value_and_grad(trial)
+            gain = (value - trial_value) / predicted
 
         if trial is not None and gain > 0:
             x, value, gradient, matrix = trial, trial_value, trial_gradient, None
@@ -61,23 +65,29 @@ def levenberg_marquardt(
             growth, stuck = 2.0, False
             run.moved(x, value, gradient)
         else:
+            stuck = damping > _MOST_DAMPING or abs(predicted) <= ROUNDING * abs(value)
             damping *= growth
             growth *= 2
             run.reject()
 
-        if scaling == "auto" and (stuck or _slow(run.history)):
-            scaling, damping, growth = "diagonal", first_damping, 2.0
-        elif stuck:
-            return run.stalled()
+        if stuck:
+            if scaling != "auto" or stuck_at - value <= _SLOW_GAIN * abs(value):
+                return run.stalled()
+            damping, stuck_at = first_damping, value
+        if scaling == "auto" and (stuck or _slow(run.history, switched_at)):
+            diagonal, damping, other_damping = not diagonal, other_damping, damping
+            growth, switched_at = 2.0, len(run.history)
 
 
-def _slow(history: list[float]) -> bool:
-    if len(history) <= _SLOW_ITERATIONS:
+def _slow(history: list[float], since: int) -> bool:
+    if len(history) - since <= _SLOW_ITERATIONS:
         return False
     return history[-1 - _SLOW_ITERATIONS] - history[-1] < _SLOW_GAIN * abs(history[-1])
 
 
-def _damped_minimum(matrix: Array, shift: Array, x: Array, gradient: Array, box: Box | None) -> Array | None:
+def _damped_minimum(
+    matrix: Array, shift: Array | float, x: Array, gradient: Array, box: Box | None
+) -> Array | None:
     """The minimum of the damped model, or None if its matrix is not positive definite."""
     damped = matrix.copy()
     damped.flat[:: x.size + 1] += shift + _JITTER * matrix.diagonal()

@@ -1,0 +1,28 @@
+"""Keeps a method's own small linear algebra on one thread.
+
+NumPy and SciPy each bring a pool of threads that spin after a call. Woken for a small matrix, they take
+the cores from each other and from the objective, at many times the cost of the work.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import RLock
+from typing import Any
+
+# The limit is the whole process's: overlapping runs would restore each other's settings.
+_LOCK = RLock()
+
+
+@cache
+def _pools() -> Any:
+    import scipy.linalg  # noqa: F401  (only loaded libraries are found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    with _LOCK, _pools().limit(limits=1):
+        yield
