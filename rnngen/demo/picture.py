@@ -1,0 +1,45 @@
+"""Takes comparisons; writes their error curves, with the spread over seeds, as a picture."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from rnngen.demo.comparison import Comparison
+from rnngen.errors import OptionError
+from rnngen.files import replacing
+
+_FORMATS = ("png", "svg", "pdf")
+
+
+def picture_format(path: Path) -> str:
+    kind = path.suffix[1:].lower() or "png"
+    if kind not in _FORMATS:
+        raise OptionError(f"cannot draw {path}: end its name with one of .{', .'.join(_FORMATS)}")
+    return kind
+
+
+def draw(comparisons: Sequence[Comparison], path: Path) -> None:
+    rows = (len(comparisons) + 1) // 2
+    figure = Figure(figsize=(10, 0.4 + 3.8 * rows), dpi=130, layout="constrained")
+    FigureCanvasAgg(figure)
+    for place, comparison in enumerate(comparisons, 1):
+        axes = figure.add_subplot(rows, 2, place)
+        for curves, color, dashes in (
+            (comparison.moller, "#d55e00", "--"),
+            (comparison.hybrid, "#0072b2", "-"),
+        ):
+            low, median, high = np.percentile(curves.errors, [25, 50, 75], axis=0)
+            epochs = np.arange(median.size)
+            axes.fill_between(epochs, low, high, color=color, alpha=0.2, linewidth=0)
+            axes.plot(epochs, median, dashes, color=color, label=curves.label)
+        axes.set(title=comparison.title, xlabel="epoch", ylabel="training error E", yscale="log")
+        axes.margins(x=0.01)
+        axes.grid(alpha=0.3)
+        axes.legend(loc="upper right")
+    seeds = len(comparisons[0].moller.errors)
+    figure.suptitle(f"Scaled conjugate gradients: median and quartiles over {seeds} seeds")
+    with replacing(path) as stream:
+        figure.savefig(stream, format=picture_format(path))
