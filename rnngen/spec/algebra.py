@@ -92,7 +92,8 @@ def _common_shape(operands: Sequence[Expr]) -> Shape:
         pairs = list(zip((1, 1, *shape)[-rank:], (1, 1, *other)[-rank:], strict=True))
         if any(a != b and 1 not in (a, b) for a, b in pairs):
             raise Mistake(
-                f"shape mismatch: cannot combine {describe(shape)} with {describe(other)} element by element. "
+                f"shape mismatch: cannot combine {describe(shape)} with {describe(other)} "
+                "element by element. "
                 + (
                     "The matrix product is `@`."
                     if rank == 2
@@ -172,7 +173,8 @@ def concat(*pieces: Expr) -> Expr:
     for piece in pieces:
         if len(piece.shape) == 2:
             raise Mistake(
-                f"concat joins scalars and vectors, not {describe(piece.shape)}. Flatten it by reshape(M, -1)."
+                f"concat joins scalars and vectors, not {describe(piece.shape)}. "
+                "Flatten it by reshape(M, -1)."
             )
     return join((sum(piece.size for piece in pieces),), pieces)
 

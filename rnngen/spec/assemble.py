@@ -67,7 +67,7 @@ def _identifier(text: str) -> str:
 
 def _sample_time(document: Document, given: object) -> float | None:
     def valid(value: Any) -> bool:
-        return isinstance(value, Real) and not isinstance(value, bool) and bool(value > 0 and value < 1e300)
+        return isinstance(value, Real) and not isinstance(value, bool) and value < 10**30 and not value <= 0
 
     own = document.root.get("sample_time")
     if own is not None and not valid(own):

@@ -129,17 +129,16 @@ def _checked_overrides(overrides: Mapping[str, int], sizes: Mapping[str, int], o
         raise SpecError(f'{origin}: sizes must be a dict such as {{"nh": 20}}.')
     for name, size in overrides.items():
         if name not in sizes:
-            nearest = suggestion(str(name), sizes)
-            raise SpecError(
-                f"{origin}: there is no size '{brief(name)}'. The sizes are: {listing(sizes)}. {nearest}".strip()
-            )
+            fix = f"The sizes are: {listing(sizes)}. {suggestion(str(name), sizes)}".strip()
+            raise SpecError(f"{origin}: there is no size '{brief(name)}'. {fix}")
         try:
             valid = not isinstance(size, bool) and 0 <= operator.index(size) <= limits.ELEMENTS
         except TypeError:
             valid = False
         if not valid:
             raise SpecError(
-                f"{origin}: the size '{name}' must be a whole number from 0 to the limit of {limits.ELEMENTS:,}."
+                f"{origin}: the size '{name}' must be a whole number "
+                f"from 0 to the limit of {limits.ELEMENTS:,}."
             )
     return {name: operator.index(size) for name, size in overrides.items()}
 

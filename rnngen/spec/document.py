@@ -50,13 +50,15 @@ class Place:
     def error(self, message: str) -> SpecError:
         entries = self.document.root.get(self.table, {}) if self.table else self.document.root
         value = entries.get(self.key)
-        report = f"{self.document.origin}:{self._line()}: {message.strip()}"
-        if self.table and value is not None:
-            written = f'"{value}"' if isinstance(value, str) else value
-            report += f"\n  in [{self.table}]: {brief(self.key)} = {brief(written, 300)}"
+        line = self.line()
+        report = f"{self.document.origin}:{line}: {message.strip()}"
+        if self.table and isinstance(value, str):
+            report += f'\n  in [{self.table}]: {brief(self.key)} = "{brief(value, 300)}"'
+        elif self.table:
+            report += f"\n  in [{self.table}]: " + brief(self.document.text.split("\n")[line - 1], 300)
         return SpecError(report)
 
-    def _line(self) -> int:
+    def line(self) -> int:
         """tomllib keeps no positions, so look for the key in the text."""
         table, fallback = "", 1
         for number, line in enumerate(self.document.text.split("\n"), 1):
@@ -132,7 +134,8 @@ class Document:
             raise self.place("format").error(f"format is a whole number. Write format = {FORMAT}.")
         if version > FORMAT:
             raise self.place("format").error(
-                f"this spec's format is newer than {FORMAT}, the latest that this rnngen reads. Upgrade rnngen."
+                f"this spec's format is newer than {FORMAT}, the latest that this rnngen reads. "
+                "Upgrade rnngen."
             )
 
 

@@ -6,20 +6,20 @@ Only the forms handled here are part of the language.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
 from rnngen.spec import algebra, library, limits, syntax
 from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
-from rnngen.spec.model import Number
+from rnngen.spec.model import Expr, Number
 from rnngen.spec.recipe import Reference, Term, apply
 from rnngen.spec.scope import Function, Scope, next_of, rate_of, target_of
 
 # Loop indices and function arguments.
 Bindings = Mapping[str, Term]
 
-_OPERATORS = {
+_OPERATORS: dict[type, Callable[..., Expr]] = {
     ast.Mult: partial(algebra.call, "mul"),
     ast.Div: partial(algebra.call, "div"),
     ast.Pow: partial(algebra.call, "pow"),
@@ -52,9 +52,7 @@ def _primitive(function: str, *operands: Term, tree: ast.AST) -> Term:
 def _check_count(name: str, given: int, least: int, most: float) -> None:
     if not least <= given <= most:
         wanted = f"{least}" if least == most else f"at least {least}" if given < least else f"at most {most}"
-        raise Mistake(
-            f"{name} takes {wanted} argument{'' if wanted.endswith(' 1') or most == 1 else 's'}, not {given}."
-        )
+        raise Mistake(f"the number of arguments of {name} is {wanted}, not {given}.")
 
 
 class Expander:
@@ -63,12 +61,18 @@ class Expander:
         self._nesting = 0
         self._inside_formula = False
 
+    def read(self, value: Any, bound: Bindings) -> Term:
+        """What a TOML number or string stands for."""
+        if isinstance(value, str):
+            # Each member of a family parses the text again, with its comments and branches not taken.
+            self.scope.budget.spend(len(value) // 8)
+        return self.term(syntax.expression(value), bound)
+
     def real(self, value: Any, bound: Bindings, what: str) -> float:
-        """The number that a TOML number or string stands for."""
-        return algebra.real(self.term(syntax.expression(value), bound), what)
+        return algebra.real(self.read(value, bound), what)
 
     def count(self, value: Any, bound: Bindings, what: str) -> int:
-        return algebra.count(self.term(syntax.expression(value), bound), what)
+        return algebra.count(self.read(value, bound), what)
 
     def term(self, tree: ast.expr, bound: Bindings) -> Term:
         self.scope.budget.spend()
@@ -284,7 +288,12 @@ class Expander:
         values = [self.term(argument, bound) for argument in arguments]
         # A spec may redefine `cosh` without changing `sinh`.
         outer, self._inside_formula = self._inside_formula, formula
-        result = self.term(function.body, dict(zip(function.arguments, values, strict=True)))
+        try:
+            result = self.term(function.body, dict(zip(function.arguments, values, strict=True)))
+        except Mistake as mistake:
+            if formula:
+                raise
+            raise self.scope.places[name].error(str(mistake)) from None
         self._inside_formula = outer
         return result
 

@@ -27,7 +27,10 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
     from difflib import get_close_matches
 
     by_lower_case = {name.lower(): name for name in islice(known, 2000) if name != word}
-    nearest = get_close_matches(word.lower()[:64], by_lower_case, n=1)
+    typed = word.lower()[:64]
+    # difflib ranks swapped letters low: it would offer `tan` for `tahn`.
+    nearest = [name for name in by_lower_case if sorted(name) == sorted(typed)]
+    nearest = nearest or get_close_matches(typed, by_lower_case, n=1)
     return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else otherwise
 
 

@@ -70,7 +70,8 @@ class Scope:
         family = name.partition("[")[0]
         if family in self.families:
             raise Mistake(
-                f"there is no '{name}'. The family '{family}' has the members: {listing(self.families[family])}."
+                f"there is no '{name}'. "
+                f"The family '{family}' has the members: {listing(self.families[family])}."
             )
         if name == "pi":
             return algebra.number(math.pi)

@@ -1,4 +1,4 @@
-"""Takes the declared signals and the [equations] and [loss] tables, and gives ordered equations and memories."""
+"""Takes the declared signals, [equations] and [loss], and gives ordered equations, losses and memories."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -80,7 +80,7 @@ class Signals:
             raise Mistake(f"the output '{name}' has size 0, and needs at least 1.")
 
     def _recipe(self, entry: Entry) -> Recipe:
-        recipe = Recipe(self._expander.term(syntax.expression(entry.value), entry.bound))
+        recipe = Recipe(self._expander.read(entry.value, entry.bound))
         for read in recipe.references:
             if read.last and read.name not in self._widths:
                 fix = "List it with its size under [states]"
@@ -167,8 +167,8 @@ class Signals:
         if value.shape:
             table = "outputs" if name in self.outputs else "states"
             raise Mistake(
-                f"shape mismatch: the equation gives {describe(value.shape)}, but '{name}' has size {shape[0]} "
-                f"under [{table}]. Change one of them."
+                f"shape mismatch: the equation gives {describe(value.shape)}, "
+                f"but '{name}' has size {shape[0]} under [{table}]. Change one of them."
             )
         if shape == (1,):
             return algebra.reshape(value, shape)

@@ -1,0 +1,223 @@
+"""Every mistake in a spec is a SpecError that says where it is and what to do."""
+
+import random
+import re
+from contextlib import suppress
+
+import pytest
+
+from rnngen.errors import SpecError
+from rnngen.spec import builtin_names, load, parse, source_of
+
+SPEC = """\
+name = "cell"
+[sizes]
+nh = 3
+[inputs]
+u = 2
+[outputs]
+y = 1
+[states]
+h = "nh"
+[parameters]
+Win = ["nh", 2]
+c = ["nh"]
+[equations]
+s = "Win @ u + h(k-1)"
+h = "tanh(s)"
+y = "dot(c, h)"
+"""
+
+
+def message(text, **options):
+    with pytest.raises(SpecError) as caught:
+        parse(text, "cell.toml", **options)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("win @ u", "unknown name 'win'. Did you mean 'Win'?"),
+        ("tahn(h(k-1))", "Did you mean 'tanh'?"),
+        ("Win @ c", "cannot multiply a 3 x 2 matrix by a vector of size 3"),
+        ("c + u", "cannot combine a vector of size 3 with a vector of size 2"),
+        ("Win @ u + h", "a loop with no delay: s -> h -> s. Delay one of them, as in h(k-1)"),
+        ("c * target(y)", "write target(y)(k-1)"),
+        ("h(k+1)", "h(k+1) is a future value"),
+        ("taps(u, -1, 1)", "future value"),
+        ("taps(h, 3, 1)", "Write taps(x, 1, 3)"),
+        ("s(k-1)", "under [states]"),
+        ("c(k-1)", "not a signal's name"),
+        ("h[k-1]", "round brackets"),
+        ("h(t-1)", "A delay is h(k-1)"),
+        ("h(k-0.5)", "whole number"),
+        ("c * k", "k can only stand in a delay"),
+        ("c^2", "Write `**`"),
+        ("c .* c", "element by element"),
+        ("Win' @ c", "W.T"),
+        ("lambda * c", "'lambda' is a keyword"),
+        ("2 c", "write every product with `*`"),
+        ("c[3]", "out of range"),
+        ("c[:4]", "out of range"),
+        ("c[0, 0]", "too many indices"),
+        ("c[u[0]]", "sizes and constants alone"),
+        ("concat(Win, 1)", "reshape(M, -1)"),
+        ("reshape(c, 2, 2)", "cannot reshape"),
+        ("sum(c, 1)", "no axis 1"),
+        ("max(c)", "arguments of max is 2, not 1"),
+        ("where(c, 1, 0)", "not a condition"),
+        ("(c > 0) * c", "belongs in where"),
+        ("c if u[0] > 0 else -c", "write where("),
+        ("target(h)(k-1)", "not an output"),
+        ("c * dt", "--sample-time"),
+        ("c * (1/0)", "division by zero"),
+        ("c * 9**9**9", "too large"),
+        ("c * 1e999", "too large"),
+        ("c * sqrt(-1)", "not a real number"),
+        ("c.shape", "not part of the spec language"),
+        ("__import__(c)", "unknown function"),
+        ("h(k-2000000)", "limit"),
+        ("zeros(100000, 100000)", "limit"),
+        pytest.param("-" * 150 + "c", "limit", id="nested"),
+        pytest.param("-" * 9000 + "c", "nested too deeply", id="nested past the parser"),
+        pytest.param("+".join(["c"] * 20_000), "too long", id="long sum"),
+        ("sum(c for i in range(10**12))", "limit"),
+    ],
+)
+def test_a_mistake_in_an_equation(expression, words):
+    report = message(SPEC.replace("Win @ u + h(k-1)", expression))
+    assert report.startswith("cell.toml:14: ")
+    assert words in report
+    assert f's = "{expression[:50]}' in report
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("[equations]", "[equation]", 13, "Did you mean 'equations'?"),
+        ("name =", "nmae =", 1, "Did you mean 'name'?"),
+        ('"cell"', '"../my cell"', 1, 'name = "my_cell"'),
+        ('name = "cell"', "format = 2\nnovelty = 1", 1, "Upgrade rnngen"),
+        ('name = "cell"', "sample_time = -1", 1, "positive"),
+        ('name = "cell"', "substeps = 0", 1, "from 1"),
+        ('name = "cell"', 'physical = "yes"', 1, "true or false"),
+        ('"tanh(s)"', "tanh(s)", 15, "straight quotes"),
+        ('h = "tanh', 'h(k+1) = "tanh', 15, "needs quotes"),
+        ('h = "tanh', 's = "tanh', 15, "defined twice"),
+        ('h = "tanh', '"h(k+1)" = "s"\nh = "tanh', 16, "defined twice"),
+        ('h = "tanh', '"h(k+2)" = "tanh', 15, "a key is a name"),
+        ('h = "tanh', '"der(h)" = "tanh', 15, "--sample-time"),
+        ('s = "Win', '"s(k+1)" = "Win', 14, "under [states]"),
+        ('s = "Win', 'u = "1"\ns = "Win', 14, "under [inputs]"),
+        ('s = "Win', 'unused = "c + u"\ns = "Win', 14, "shape mismatch"),
+        ('s = "Win', '"x[0]" = "x[1]"\ns = "Win', 14, "has the members: x[0]"),
+        ('y = "dot(c, h)"', 'y = "h"', 16, "'y' has size 1 under [outputs]"),
+        ('y = "dot(c, h)"', "", 7, "'y' has no equation"),
+        ('y = "dot(c, h)"', 'y = "1"\n[loss]\nh = "1"', 18, "are outputs: y"),
+        ("y = 1", "y = 0", 7, "at least 1"),
+        ("y = 1", "", 6, "no outputs"),
+        ("nh = 3", "nh = -3", 3, "negative"),
+        ("nh = 3", 'nh = "7/2"', 3, "`//`"),
+        ("nh = 3", 'nh = "nh + 1"', 3, "depend on itself"),
+        ("c = [", "nh = [", 12, "under [sizes]"),
+        ("c = [", "lambda = [", 12, "keyword"),
+        ("c = [", "tanh = [", 12, "reserved"),
+        ("c = [", "k = [", 12, "reserved"),
+        ('c = ["nh"]', "c = 0.5", 12, "{ shape = [], init = 0.5 }"),
+        ('c = ["nh"]', "c = { shape = [3], inti = 1 }", 12, "Did you mean 'init'?"),
+        ('c = ["nh"]', "c = { shape = [3], init = [1, 2] }", 12, "does not fill"),
+        ('c = ["nh"]', "c = { shape = [3], init = 2, max = 1 }", 12, "outside"),
+        ('c = ["nh"]', "c = { shape = [3], min = 2, max = 1 }", 12, "above max"),
+        ('c = ["nh"]', '"c[i] for i in range(9)" = [4000, 4000]', 12, "limit"),
+        ("[inputs]", '[functions]\n"f(x)" = "g(x)"\n"g(x)" = "f(x)"\n[inputs]', 5, "f -> g -> f"),
+        ('"dot(c, h)"', '"f(h)"\n[functions]\n"f(x)" = "x + oops"', 18, "unknown name 'oops'"),
+    ],
+)
+def test_a_mistake_in_a_table(old, new, line, words):
+    report = message(SPEC.replace(old, new))
+    assert report.startswith(f"cell.toml:{line}: ")
+    assert words in report
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"sizes": {"nhh": 2}}, "The sizes are: nh"),
+        *(({"sizes": {"nh": size}}, "whole number") for size in (-1, 2.5, "3", True, 10**5000)),
+        *(({"sample_time": time}, "positive") for time in (0, float("nan"), float("inf"), "1")),
+    ],
+)
+def test_a_bad_override(options, words):
+    assert words in message(SPEC, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("#" * 600_000, "limit"),
+        ("a" + ".a" * 200_000 + " = 1", "too many parts"),
+        ("a = " + "[" * 100_000, "nested too deeply"),
+        ("a = " + "9" * 10_000, "not valid TOML"),
+        (SPEC.replace("tanh(s)", "f(" * 80 + "s" + ")" * 80) + '[functions]\n"f(x)" = "2*sin(x)"', "limit"),
+        (
+            SPEC.replace("tanh(s)", "f40(s)")
+            + '[functions]\n"f0(x)" = "x"\n'
+            + "".join(f'"f{n + 1}(x)" = "f{n}(x) + f{n}(x)"\n' for n in range(40)),
+            "limit",
+        ),
+    ],
+    ids=["size", "dots", "lists", "digits", "depth", "doubling"],
+)
+def test_past_the_limits(text, words):
+    assert words in message(text)
+
+
+def test_files_that_cannot_be_read(tmp_path):
+    (tmp_path / "latin.toml").write_bytes(b"\n# caf\xe9")
+    for spec, words in [
+        ("lsmt", "Did you mean 'lstm'?"),
+        (tmp_path / "latin", "latin.toml"),
+        (tmp_path / "latin.toml", "latin.toml:2: this is not UTF-8"),
+        (tmp_path, "cannot read"),
+        ("a\0b", "cannot read"),
+        (None, "a built-in's name or a path"),
+    ]:
+        with pytest.raises(SpecError, match=re.escape(words)):
+            load(spec)
+
+
+def mutants(seed, count):
+    rng = random.Random(seed)
+    texts = [re.findall(r"\w+|\s+|.", source_of(name)[0]) for name in builtin_names()]
+    words = [
+        "0",
+        "-1",
+        "1e308",
+        "k",
+        "der",
+        "eye",
+        "diag",
+        "mean",
+        "softmax",
+        "reshape",
+        "[]",
+        "{}",
+        "()",
+        "\0",
+    ]
+    for _ in range(count):
+        tokens = list(rng.choice(texts))
+        for _ in range(rng.randint(1, 2)):
+            at = rng.randrange(len(tokens))
+            alike = [token for token in tokens if token.isalnum() == tokens[at].isalnum()]
+            tokens[at] = rng.choice(rng.choice([alike, alike, words, [""]]))
+        yield "".join(tokens)
+
+
+def test_damaged_specs_load_or_raise_spec_errors():
+    loaded = 0
+    for text in mutants(seed=0, count=250):
+        with suppress(SpecError):
+            loaded += parse(text).n_outputs > 0
+    assert 0 < loaded < 250
