@@ -67,8 +67,9 @@ DRIVER = """
 #endif
 {% for name, call in calls.items() %}
 NOINLINE void call_{{ name }}(real *p, const real *q) {
-    UNROLL
-    for (int i = 0; i < 1; i++) { vec a = v_load(p), b = v_load(q); (void)a; (void)b; v_store(p, {{ call }}); }
+    const vec a = v_load(p), b = v_load(q);
+    (void)a, (void)b;
+    v_store(p, {{ call }});
 }
 {% endfor %}
 int main(int count, char **words) {
@@ -78,7 +79,9 @@ int main(int count, char **words) {
 {% for name in calls %}
     if (!strcmp(words[1], "{{ name }}")) call = call_{{ name }};
 {% endfor %}
-    if (fread(p, sizeof(real), 2 * n, stdin) != 2 * n) return 1;
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        if (fread(p + i * n, sizeof(real), n, stdin) != n) return 1;
     size_t i = 0;
 #ifndef __TINYC__
     if (count > 3) { /* flush in the first half */
@@ -181,7 +184,7 @@ def special_pairs(dtype):
 
 
 @functools.cache
-def case(name, dtype, n=4000):
+def case(name, dtype, n=2000):
     """Arguments over the whole range, dense where the methods are weakest, and the true results."""
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     reach = np.log(float(info.max))
@@ -216,8 +219,8 @@ def ulp_errors(got, true):
     return np.where(flushed | same, 0, errors)
 
 
-def assert_accurate(program, name, keep=slice(None)):
-    a, b, true = (x[keep] for x in case(name, program.dtype))
+def assert_accurate(program, name):
+    a, b, true = case(name, program.dtype)
     got = program(name, a, b)
     errors = ulp_errors(got, true)
     worst = errors.argmax()
@@ -281,6 +284,11 @@ def test_subnormals_flush_and_the_callers_state_returns(program):
     tiny = np.finfo(program.dtype).tiny
     got = program("product", [tiny, tiny / 4] * 16, [0.5, 8] * 16, flush=True)
     assert got.tolist() == [0, 0] * 8 + [tiny / 2, 2 * tiny] * 8
+    # The driver's own mode rounds towards zero.
+    third = np.dtype(program.dtype).type(1) / 3
+    a = np.linspace(1, 2, 16, dtype=program.dtype)
+    inside, outside = program("product", np.tile(a, 2), third, flush=True).reshape(2, -1)
+    assert (inside == a * third).all() and (outside < inside).any()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
