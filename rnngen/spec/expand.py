@@ -247,6 +247,7 @@ class Expander:
         if name in library.BUILDERS:
             build, least, most = library.BUILDERS[name]
             _check_count(name, len(arguments), least, most)
+            self.scope.budget.spend(library.COSTS.get(name, 0))
             return apply(build, *[self.term(argument, bound) for argument in arguments], tree=tree)
         return self._special(name, arguments, bound)
 

@@ -116,6 +116,9 @@ BUILDERS: dict[str, tuple[Callable[..., Expr], int, float]] = {
     "ones": (partial(_filled, 1.0), 1, 2),
 }
 
+# These build many nodes, so a call counts as this many operations.
+COSTS = {"softmax": 100, "eye": 100, "diag": 100}
+
 # What a function does with `... for i in range(...)`.
 OVER_FAMILIES: dict[str, Callable[..., Expr]] = {
     "concat": algebra.concat,

@@ -71,7 +71,7 @@ class Recipe:
 def _check_depth(result: Expr, budget: limits.Budget) -> None:
     def operands(value: Expr) -> tuple[Expr, ...]:
         found = operands_of(value)
-        budget.spend(1 + len(found) // 16)
+        budget.spend(1 + len(found) // 4)
         return found
 
     depths: dict[Expr, int] = {}
