@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "+nan", "-nan", "null", "none", "-", "--"}
 # Wider than what is read, so that a badly written first sample is refused, never skipped as a heading.
-_NUMBER_LIKE = re.compile(r"[-+−(]?([.,]?\d[\d.,'\s]*([ed][-+]?\d+)?[-)%]?|inf|infinity)", re.IGNORECASE)
+_NUMBER_LIKE = re.compile(r"[-+−(]?([.,]?\d[\d.,．，'\s]*([ed][-+]?\d+)?[-)%]?|inf|infinity)", re.IGNORECASE)
 _FRACTION = {mark: re.compile(rf"\s*[-+−]?\d*[{mark}]\d+([eEdD][-+]?\d+)?\s*") for mark in ".,"}
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _FORTRAN_AND_TYPESET = str.maketrans("dD−", "ee-")

@@ -65,7 +65,8 @@ def _read_text(origin: str, content: bytes) -> Table:
 def _read_workbook(origin: str, content: bytes) -> Table:
     from python_calamine import CalamineWorkbook
 
-    rows = CalamineWorkbook.from_filelike(io.BytesIO(content)).get_sheet_by_index(0).to_python(False)
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python(skip_empty_area=False)
     # As lines, a sheet is subject to the same rules on titles, units and empty rows as any text table.
     lines = ["\t".join(" ".join(str(cell).replace('"', "″").split()) for cell in row) for row in rows]
     table = TextTable(origin, lines or [""], separator="\t")
@@ -107,7 +108,7 @@ def _variables(name: str, value: object) -> Iterator[tuple[str, NDArray[Any]]]:
 
 
 def _read_wav(origin: str, content: bytes) -> Table:
-    import soundfile
+    import soundfile  # type: ignore[import-untyped, unused-ignore]
 
     try:
         channels, rate = soundfile.read(io.BytesIO(content), dtype="float64", always_2d=True)

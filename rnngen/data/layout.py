@@ -25,6 +25,9 @@ _NUMBER = r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)([eEdD][-+]?\d+)?"
 _SPACED_NUMBERS = re.compile(rf"(^|\s){_NUMBER} +{_NUMBER}(\s|$)")
 # 5V or #REF! is a faulty sample, where 1/s is a unit.
 _FAULTY_SAMPLE = re.compile(r"[-+]?\d[\d.,]*\s*[^\W\d]{0,3}$|#[A-Z/0]+[!?]|#+$")
+_WORDY_SAMPLE = re.compile(r"(\w+\.? |[~<>≈] ?)-?\d+[.,]\d+|-?\d+[.,]\d+ .*")
+# Spaces in such a line are more likely inside a cell, as in the date Jan 31 2024.
+_OTHERWISE_SEPARATED = re.compile(r'[;|"]|^(?=.*[\t,]).*\b(?!nan|inf)[a-z]{3}', re.IGNORECASE)
 _TIMESTAMP = re.compile(r"\d+[-/.:]\d+[-/.:\dT Z+]*")
 
 
@@ -96,7 +99,8 @@ def find_layout(head: list[str], origin: str, rest: Iterable[list[str]] = (), se
         raise DataError(f"{origin}: found no row of numbers in the first {HEAD_LINES} lines; {found}.")
 
     # Lines such as "Rate,1000" may stand above the table, so rows that start with a word count last.
-    typical = [row for row in with_numbers.values() if not row[0][:1].isalpha()] or [*with_numbers.values()]
+    numbered = list(with_numbers.values())
+    typical = [row for row in numbered if not row[0][:1].isalpha()] or numbered[::-1]
     cells_per_row = Counter(map(len, typical)).most_common(1)[0][0]
     typical = [row for row in typical if len(row) == cells_per_row][:50]
     counts = Counter(n for row in typical for n, cell in enumerate(row) if looks_like_number(cell))
@@ -108,7 +112,7 @@ def find_layout(head: list[str], origin: str, rest: Iterable[list[str]] = (), se
         if len(row) == cells_per_row and _TIMESTAMP.fullmatch(row[0]):
             return False
         cells = [row[n] for n in numeric] if len(row) == cells_per_row else row
-        cells = [cell for cell in cells if not is_missing(cell)]
+        cells = [cell for cell in cells if cell == "-" or not is_missing(cell)]  # - is also "no unit"
         return bool(cells) and not any(looks_like_number(c) or _FAULTY_SAMPLE.match(c) for c in cells)
 
     def count_numbers(line: int) -> int:
@@ -123,6 +127,8 @@ def find_layout(head: list[str], origin: str, rest: Iterable[list[str]] = (), se
         if line < sure and looks_like_number(row[0]) and len(row) > 1 and not is_heading(row):
             sure = line
     above = [line for line in filled if line < sure and is_heading(filled[line])]
+    if len(above) > 1 and above[-2] == above[-1] - 1 and all(map(_WORDY_SAMPLE.fullmatch, filled[above[-1]])):
+        above.pop()  # "about 1.5" under the names is a faulty sample, not a unit
     labels = {line: _labels(filled[line], separator) for line in above}
     fitting = [line for line in above if max(numeric) < _used(labels[line]) <= cells_per_row]
     start = min(line for line in filled if line > max(above, default=0))
@@ -138,6 +144,8 @@ def find_layout(head: list[str], origin: str, rest: Iterable[list[str]] = (), se
     gap = max((line for line in rows if line < max(fitting, default=0) and line not in filled), default=0)
     fitting.sort(key=lambda line: (line < gap, -len(set(labels[line]) - {""}), line))
     width = max(map(_used, [labels[line] for line in fitting] + typical))
+    if not fitting and len(typical) == 1:
+        width = cells_per_row  # one row cannot tell a missing last value from a trailing separator
     return Layout(
         separator=separator,
         headers=[(labels[line] + [""] * width)[:width] for line in fitting] or [[""] * width],
@@ -175,21 +183,26 @@ def _find_separator(head: list[str]) -> str:
         return ","
     sample = [lines[n].strip(" ") for n in numbered[:30]]
     above = lines[numbered[0] - 1].strip() if numbered[0] else ""
-    if all(_SPACED_NUMBERS.search(line) and not re.search('[;|"]|[A-Za-z],', line) for line in sample):
+    if all(_SPACED_NUMBERS.search(line) and not _OTHERWISE_SEPARATED.search(line) for line in sample):
         return " "  # columns aligned by runs of spaces, which are no CSV dialect
     one_label = above and not re.search(r"[,;\t|]", re.sub('".*?"', "", above))
     # One name above 1,5 makes it a decimal comma; several words are a title above two columns.
     is_title = len(re.sub(r'[(\[].*|".*"', "", above).split()) > 1 and all("," in line for line in sample)
     if one_label and not is_title and all(re.fullmatch(rf'"?{_NUMBER}"?', line) for line in sample):
         return _WHOLE_LINE
+    sample = [re.sub(r" ?([,;\t|]) ?", r"\1", re.sub(" +", " ", line)) for line in sample]  # without padding
     candidates = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in sample) >= len(sample)]
+    if set(candidates) - {",", " "}:
+        # Beside these, spaces are inside cells, and so are commas that only ever stand between digits.
+        separating_commas = any(re.search(r"(?<!\d),|,(?!\d)", line) for line in sample)
+        candidates = [mark for mark in candidates if mark != " " and (mark != "," or separating_commas)]
     if len(candidates) < 2:
         return candidates[0] if candidates else ","
 
     from clevercsv import Detector
 
-    text = re.sub(" +", " ", "\n".join(line[:2000] for line in [above, *sample] if line))
-    dialect = Detector().detect(text, delimiters=candidates)
+    text = "\n".join(line[:2000] for line in [above, *sample] if line)
+    dialect = Detector().detect(text.replace("\0", ""), delimiters=candidates)
     return (dialect and dialect.delimiter) or ","
 
 

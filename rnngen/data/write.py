@@ -71,7 +71,7 @@ def _as_text(name: str) -> str:
 
 
 def _wav(path: PathLike, values: Floats, sample_time: float | None) -> bytes:
-    import soundfile
+    import soundfile  # type: ignore[import-untyped, unused-ignore]
 
     if sample_time is None or not 1e-9 <= sample_time <= 1:
         raise DataError(
