@@ -16,9 +16,11 @@ EXAMPLES = {path.stem: str(path) for path in sorted((ROOT / "examples" / "cells"
 REFERENCES = ("grnn nh=10", "lstm nh=16")
 DTYPES = ("float64", "float32")
 
-# Limits that keep the slowest peer's calls short: weights x samples, and a Jacobian's elements.
-MOST_WORK = 3e8
+# Limits that keep the peers' calls short: on weights x samples, on a Jacobian's elements, and on those
+# elements x weights.
+MOST_WORK = 1e8
 LARGEST_JACOBIAN = 4e6
+MOST_JACOBIAN_WORK = 2e9
 VECTORS = 8
 
 
@@ -67,13 +69,19 @@ def sized(rng: np.random.Generator, cell: str, units: int, steps: int, batch: in
 
 
 def draw(seed: int) -> list[Case]:
-    """The references, every cell on one sequence and on a batch, and the corners of the ranges."""
+    """The references, each other cell on one sequence, ten cells on a batch, and the ranges' corners."""
     rng, names = np.random.default_rng(seed), cell_names()
-    count, cases = len(names), [parse(text) for text in REFERENCES]
-    for units, steps, batches in (((3, 64), (100, 10_000), (1, 1)), ((3, 100), (100, 300), (16, 128))):
+    cases = [parse(text) for text in REFERENCES]
+    others = [name for name in names if name not in {case.cell for case in cases}]
+    some = [names[i] for i in sorted(rng.permutation(len(names))[:10])]
+    for cells, units, steps, batches in (
+        (others, (3, 64), (100, 10_000), (1, 1)),
+        (some, (3, 100), (100, 300), (16, 128)),
+    ):
+        count = len(cells)
         columns = [spread(rng, *limits, count) for limits in (units, steps, batches)]
         dtypes = [DTYPES[i % 2] for i in rng.permutation(count)]
-        cases += [sized(rng, *row) for row in zip(names, *columns, dtypes, strict=True)]
+        cases += [sized(rng, *row) for row in zip(cells, *columns, dtypes, strict=True)]
     corners = [
         (rng.choice(names), 3, 100_000, 1, rng.choice(DTYPES)),
         (rng.choice(names), rng.integers(3, 12), 100, 256, rng.choice(DTYPES)),
@@ -112,8 +120,9 @@ def pose(case: Case) -> Problem:
 
 
 def kernels_for(problem: Problem, wanted: Sequence[str]) -> list[str]:
+    elements = problem.y.size * problem.n_weights
     left_out = {
-        "jacobian": problem.y.size * problem.n_weights > LARGEST_JACOBIAN,
+        "jacobian": elements > LARGEST_JACOBIAN or elements * problem.n_weights > MOST_JACOBIAN_WORK,
         # With no targets to feed back, a simulation is another network.
         "simulate": outline(problem).teacher_forced,
     }

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from operator import add
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,9 +23,10 @@ Sizes = Mapping[str, int]
 class Cell:
     """Only `step` runs in the time loop.
 
-    `drive(x)` projects the inputs. `step(state, drive)` gives the next state, whose parts have the sizes
-    `state`, and a vector to emit. `read(emitted, x)` gives the outputs. With no state there is no loop, and
-    the drive is emitted. `fused()` names PyTorch's operator for the loop and gives its parameters.
+    `drive(x)` projects the inputs, to an array or to a list of them. `step(state, drive)` gives the next
+    state, whose parts have the sizes `state`, and a vector to emit. `read(emitted, x)` gives the outputs.
+    With no state there is no loop, and the drive is emitted. `fused()` names PyTorch's operator for the
+    loop and gives its parameters.
 
     `x` is `inputs(u, y)`, which is worked out once, untimed. The loss is half the sum of the squares of the
     output errors and of `more_errors(emitted, x, y)`.
@@ -43,7 +45,7 @@ class Cell:
         return [self.read(emitted, x) - y, *self.more_errors(emitted, x, y)]
 
     def whole_step(self, xp: Any, state: Any, x: Any) -> tuple[list[Any], Any]:
-        """From the state as one vector to the next state's parts and what is emitted, with nothing hoisted."""
+        """From the state as one vector to the next state's parts and what is emitted; nothing is hoisted."""
         following, emitted = [], self.drive(x)
         if self.step:
             following, emitted = self.step(xp.split(state, *self.state), emitted)
@@ -77,6 +79,16 @@ def affine(xp: Any, matrix: Any, bias: Any = None) -> Callable[..., Any]:
     if bias is None:
         matrix, bias = matrix[:, :-1], xp.shaped(matrix[:, -1], matrix.shape[:1])
     return lambda x, *_: xp.times(matrix, x) + bias
+
+
+def each(*projections: Callable[..., Any]) -> Callable[[Any], list[Any]]:
+    """A drive in separate arrays, which XLA reads in a loop much faster than slices of one."""
+    return lambda x: [project(x) for project in projections]
+
+
+def gate_by_gate(xp: Any, matrix: Any, bias: Any, nh: int) -> Callable[[Any], list[Any]]:
+    gates = [slice(start, start + nh) for start in range(0, matrix.shape[0], nh)]
+    return each(*(affine(xp, matrix[gate, :], bias[gate]) for gate in gates))
 
 
 def emitted_itself(emitted: Any, x: Any) -> Any:
@@ -171,13 +183,15 @@ def lstm(xp: Any, p: Any, n: Sizes) -> Cell:
 
     def step(state: list[Any], drive: Any) -> tuple[list[Any], Any]:
         h, c = state
-        i, f, g, o = xp.split(xp.times(from_state, h) + drive, *[n["nh"]] * 4)
+        i, f, g, o = map(add, xp.split(xp.times(from_state, h), *[n["nh"]] * 4), drive)
         c = xp.sigmoid(f) * c + xp.sigmoid(i) * xp.tanh(g)
         h = xp.sigmoid(o) * xp.tanh(c)
         return [h, c], h
 
-    drive, read = affine(xp, from_input, input_bias + state_bias), affine(xp, p.weight_out, p.bias_out)
-    return Cell(drive, read, (n["nh"], n["nh"]), step, lambda: ("lstm", layer))
+    drive = gate_by_gate(xp, from_input, input_bias + state_bias, n["nh"])
+    return Cell(
+        drive, affine(xp, p.weight_out, p.bias_out), (n["nh"], n["nh"]), step, lambda: ("lstm", layer)
+    )
 
 
 def gru(xp: Any, p: Any, n: Sizes) -> Cell:
@@ -186,13 +200,13 @@ def gru(xp: Any, p: Any, n: Sizes) -> Cell:
 
     def step(state: list[Any], drive: Any) -> tuple[list[Any], Any]:
         (h,) = state
-        a, b = xp.split(drive, *thirds), xp.split(recurrent(h), *thirds)
+        a, b = drive, xp.split(recurrent(h), *thirds)
         candidate = xp.tanh(a[2] + xp.sigmoid(a[0] + b[0]) * b[2])
         h = candidate + xp.sigmoid(a[1] + b[1]) * (h - candidate)
         return [h], h
 
-    drive, read = affine(xp, from_input, input_bias), affine(xp, p.weight_out, p.bias_out)
-    return Cell(drive, read, (n["nh"],), step, lambda: ("gru", layer))
+    drive = gate_by_gate(xp, from_input, input_bias, n["nh"])
+    return Cell(drive, affine(xp, p.weight_out, p.bias_out), (n["nh"],), step, lambda: ("gru", layer))
 
 
 def linear(xp: Any, p: Any, n: Sizes) -> Cell:
@@ -205,38 +219,32 @@ def linear(xp: Any, p: Any, n: Sizes) -> Cell:
 
 
 def statespace(xp: Any, p: Any, n: Sizes) -> Cell:
-    nx, nh = n["nx"], n["nh"]
+    nx = n["nx"]
     to_state, to_hidden, direct = affine(xp, p.B, p.b), affine(xp, p.W[:, nx:]), affine(xp, p.D, p.d)
     sense, advance, show = p.W[:, :nx], xp.side_by_side([p.A, p.F]), xp.side_by_side([p.C, p.G])
 
     def step(state: list[Any], drive: Any) -> tuple[list[Any], Any]:
-        (x,), (into_state, into_hidden) = state, xp.split(drive, nx, nh)
+        (x,), (into_state, into_hidden) = state, drive
         both = xp.join([x, xp.tanh(xp.times(sense, x) + into_hidden)])
         return [xp.times(advance, both) + into_state], both
 
-    return Cell(
-        lambda u: xp.join([to_state(u), to_hidden(u)]),
-        lambda both, u: xp.times(show, both) + direct(u),
-        (nx,),
-        step,
-    )
+    return Cell(each(to_state, to_hidden), lambda both, u: xp.times(show, both) + direct(u), (nx,), step)
 
 
 def parallel(xp: Any, p: Any, n: Sizes) -> Cell:
     nh, ny, modules = n["nh"], n["ny"], range(n["modules"])
     scaled = [getattr(p, f"gain[{m}]") * getattr(p, f"W[{m}]") for m in modules]
-    projection = xp.side_by_side([matrix[:, :-nh].T for matrix in scaled]).T
+    projection = each(*(affine(xp, matrix[:, :-nh]) for matrix in scaled))
     feedback, widths = [matrix[:, -nh:] for matrix in scaled], (nh,) * len(modules)
 
     def step(state: list[Any], drive: Any) -> tuple[list[Any], Any]:
-        drives = xp.split(drive, *widths)
-        state = [xp.tanh(xp.times(feedback[m], state[m]) + drives[m]) for m in modules]
+        state = [xp.tanh(xp.times(feedback[m], state[m]) + drive[m]) for m in modules]
         return state, xp.join([head(xp, z, ny, nh) for z in state])
 
     def read(heads: Any, x: Any) -> Any:
         return sum(p.c[m] * part for m, part in enumerate(xp.split(heads, *[ny] * len(modules))))
 
-    return Cell(affine(xp, projection), read, widths, step, inputs=lambda u, y: taps(u, 0, n["lags"] - 1))
+    return Cell(projection, read, widths, step, inputs=lambda u, y: taps(u, 0, n["lags"] - 1))
 
 
 def prnn(xp: Any, p: Any, n: Sizes) -> Cell:
@@ -256,10 +264,10 @@ def prnn(xp: Any, p: Any, n: Sizes) -> Cell:
         return xp.split(x, *[ny * lags] * count, *[ny * (count - 1)] * 2)
 
     def step(state: list[Any], drive: Any) -> tuple[list[Any], Any]:
-        (*z, line), drives, heads = state, xp.split(drive, *[nh] * count), []
+        (*z, line), heads = state, []
         for m in reversed(range(count)):
             heard = xp.join([heads[0], xp.split(z[m], ny, nh - ny)[1]]) if heads else z[m]
-            z[m] = phi(xp.times(feedback, heard) + drives[m])
+            z[m] = phi(xp.times(feedback, heard) + drive[m])
             heads.insert(0, head(xp, z[m], ny, nh))
         line = push(xp, line, heads[0], ny, post)
         return [*z, line], xp.join([*heads, line])
@@ -276,7 +284,7 @@ def prnn(xp: Any, p: Any, n: Sizes) -> Cell:
         return [first - y, scales * (others - aims)]
 
     return Cell(
-        lambda x: xp.join([project(window) for window in parts(x)[:count]]),
+        lambda x: [project(window) for window in parts(x)[:count]],
         read,
         (*[nh] * count, ny * post),
         step,
@@ -287,13 +295,12 @@ def prnn(xp: Any, p: Any, n: Sizes) -> Cell:
 
 def mgu(xp: Any, p: Any, n: Sizes) -> Cell:
     def step(state: list[Any], drive: Any) -> tuple[list[Any], Any]:
-        (h,), (to_gate, to_candidate) = state, xp.split(drive, n["nh"], n["nh"])
+        (h,), (to_gate, to_candidate) = state, drive
         f = xp.sigmoid(xp.times(p.Wf, h) + to_gate)
         h = h + f * (xp.tanh(xp.times(p.Wc, f * h) + to_candidate) - h)
         return [h], h
 
-    both = xp.side_by_side([p.Bf.T, p.Bc.T]).T
-    return Cell(affine(xp, both), affine(xp, p.C), (n["nh"],), step)
+    return Cell(each(affine(xp, p.Bf), affine(xp, p.Bc)), affine(xp, p.C), (n["nh"],), step)
 
 
 def antisymmetric(xp: Any, p: Any, n: Sizes) -> Cell:
@@ -335,10 +342,6 @@ def build(xp: Any, problem: Problem, w: Any) -> Cell:
 def outline(problem: Problem) -> Cell:
     """The cell in NumPy, to ask what it has."""
     return build(LastAxis, problem, problem.weights[0])
-
-
-def state_sizes(problem: Problem) -> tuple[int, ...]:
-    return outline(problem).state
 
 
 def time_major(problem: Problem) -> tuple[np.ndarray, np.ndarray]:

@@ -145,7 +145,7 @@ def markdown(results: Results) -> str:
         "# Kernel benchmark",
         summary(results),
         "## Cases",
-        "rnngen's microseconds per call, then its lead over the fastest peer. A Jacobian is timed only if it is small.",
+        "rnngen's microseconds per call, then its lead over the fastest peer. Large Jacobians are left out.",
         table(["case", *TITLES.values()], rows),
         "## Forms left out",
         table(["peer", "form", "why", "times"], ([*key, str(n)] for key, n in sorted(skips.items()))),

@@ -13,7 +13,7 @@ import casadi as ca
 import numpy as np
 
 from benchmarks.kernels import cells
-from benchmarks.kernels.problem import Call, Offer, Problem
+from benchmarks.kernels.problem import KERNELS, Call, Offer, Problem
 
 JIT = {
     "jit": True,
@@ -57,7 +57,7 @@ class Forms:
     def __init__(self, problem: Problem, symbols: Any) -> None:
         self.problem, self.symbols = problem, symbols
         case = problem.case
-        self.n_state = sum(cells.state_sizes(problem))
+        self.n_state = sum(cells.outline(problem).state)
         self.data = [
             np.ascontiguousarray(cells.batch_major(problem, array), float)
             for array in cells.time_major(problem)
@@ -143,9 +143,24 @@ class Forms:
         return lambda: call
 
 
+def why_skip(problem: Problem, kernel: str, scalar: bool) -> str | None:
+    n = problem.n_weights
+    if kernel == "jacobian":
+        if scalar:
+            return "the Jacobian's code takes long to compile past 400 weights" if n > 400 else None
+        return "slower than SX up to 400 weights" if n <= 400 else None
+    if not scalar:
+        return "slower than SX on small cells, and than JAX on large ones"
+    if problem.case.batch >= 16:
+        return "slower than JAX on batches, which it takes one sequence at a time"
+    if kernel in ("forward", "simulate"):
+        return "slower than JAX forwards past 120 weights" if n > 120 else None
+    return "slower than JAX at gradients and products past 20 weights" if n > 20 else None
+
+
 def offers(problem: Problem) -> Iterator[Offer]:
     for symbols in (ca.SX, ca.MX):
         forms = Forms(problem, symbols)
-        skip = None
-        for kernel in ("forward", "gradient", "hvp", "gnvp", "jacobian", "simulate"):
+        for kernel in KERNELS:
+            skip = why_skip(problem, kernel, symbols is ca.SX)
             yield Offer(kernel, symbols.__name__, partial(forms.build, kernel), skip)

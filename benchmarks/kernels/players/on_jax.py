@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -140,7 +141,7 @@ class Forms:
 
     def sensitivities(self, w: Any, x: Any, y: Any) -> Any:
         """The Jacobian by S = F S + G, with each step's F and G from reverse mode."""
-        sizes = cells.state_sizes(self.problem)
+        sizes = cells.outline(self.problem).state
         n = sum(sizes)
 
         def one_step(state: Any, w: Any, x: Any) -> Any:
@@ -164,21 +165,34 @@ class Forms:
 
 def offers(problem: Problem) -> Iterator[Offer]:
     jax.clear_caches()
-    recurrent = bool(cells.state_sizes(problem))
-    variants = [(1, False)] + [(4, False)] * recurrent + [(1, True)] * (problem.case.batch > 1)
-    for unroll, batch_last in variants:
-        forms = Forms(problem, unroll, batch_last)
-        by_sequence = forms.by_sequence
-        name = (f"scan, unroll {unroll}" if recurrent else "no loop") + ", batch last" * batch_last
-        skip = None
-        yield Offer("forward", name, forms.forward, skip)
-        yield Offer("gradient", name, forms.gradient, skip)
-        yield Offer("hvp", f"{name}, linearize", partial(forms.linearized, forms.hessian), skip)
-        yield Offer("gnvp", f"{name}, linearize", partial(forms.linearized, forms.gauss_newton), skip)
-        yield Offer("simulate", name, forms.simulate, skip, by_sequence)
-        yield Offer("hvp", f"{name}, jvp of grad", partial(forms.recomputed, forms.jvp_of_grad), skip)
-        if unroll == 1 and not batch_last:
-            jacfwd = partial(forms.at_fresh_weights, lambda w, x, y, f=forms: jax.jacfwd(f.outputs)(w, x))
-            yield Offer("jacobian", "jacfwd", jacfwd, skip, by_sequence)
-            stepwise = partial(forms.at_fresh_weights, forms.sensitivities)
-            yield Offer("jacobian", "jacrev of each step", stepwise, skip, by_sequence)
+    case, n_state = problem.case, sum(cells.outline(problem).state)
+    plain = Forms(problem, unroll=1, batch_last=False)
+    name = "scan" if n_state else "no loop"
+    yield from sweeps(plain, name)
+    if case.batch > 1:
+        yield from sweeps(Forms(problem, unroll=1, batch_last=True), f"{name}, batch last")
+    if n_state:
+        worthwhile = ("forward", "simulate", *(("gradient", "hvp") if case.batch == 1 else ()))
+        for offer in sweeps(Forms(problem, unroll=4, batch_last=False), "scan, unroll 4"):
+            skip = "unrolling gains a tenth at most in Gauss-Newton products and in a batch's derivatives"
+            yield offer if offer.kernel in worthwhile else replace(offer, skip=skip)
+
+    skip = "slower than linearize wherever there is a loop" if n_state else None
+    yield Offer("hvp", f"{name}, jvp of grad", partial(plain.recomputed, plain.jvp_of_grad), skip)
+
+    # Per weight and step, forward mode costs about one operation per weight, and S = F S + G one per state².
+    density = n_state**2 / problem.n_weights
+    jacfwd = partial(plain.at_fresh_weights, lambda w, x, y: jax.jacfwd(plain.outputs)(w, x))
+    skip = "slower than jacrev of each step when state² is at most the weights" if density <= 1 else None
+    yield Offer("jacobian", "jacfwd", jacfwd, skip, plain.by_sequence)
+    stepwise = partial(plain.at_fresh_weights, plain.sensitivities)
+    skip = "slower than jacfwd when state² is over 8 times the weights" if density > 8 else None
+    yield Offer("jacobian", "jacrev of each step", stepwise, skip, plain.by_sequence)
+
+
+def sweeps(forms: Forms, name: str) -> Iterator[Offer]:
+    yield Offer("forward", name, forms.forward)
+    yield Offer("gradient", name, forms.gradient)
+    yield Offer("hvp", f"{name}, linearize", partial(forms.linearized, forms.hessian))
+    yield Offer("gnvp", f"{name}, linearize", partial(forms.linearized, forms.gauss_newton))
+    yield Offer("simulate", name, forms.simulate, result=forms.by_sequence)

@@ -49,7 +49,8 @@ class Forms:
         emitted = cell.drive(x)
         if cell.state:
             state, steps = [x.new_zeros(*x.shape[1:-1], size) for size in cell.state], []
-            for drive in emitted.unbind():
+            drives = zip(*emitted, strict=True) if isinstance(emitted, list) else emitted
+            for drive in drives:
                 state, now = cell.step(state, drive)
                 steps.append(now)
             emitted = torch.stack(steps)
@@ -116,14 +117,18 @@ def pull_back(output: Any, source: Any, cotangent: Any) -> Any:
 
 
 def offers(problem: Problem) -> Iterator[Offer]:
-    cell = cells.outline(problem)
+    cell, case = cells.outline(problem), problem.case
+    light = cell.state and case.batch * problem.n_weights < 500_000
+    overhead = "dispatch makes it slower than JAX when batch x weights is under 500,000" if light else None
+    # oneDNN has a float32 LSTM, but not its second derivatives.
+    native = case.cell == "lstm" and case.dtype == "float32"
     for fused in (True, False) if cell.fused else (False,):
         forms = Forms(problem, fused)
         name = "fused" if fused else "Python loop" if cell.state else "no loop"
-        skip = None
+        skip = None if fused and (native or case.batch >= 16) else overhead
         yield Offer("forward", name, partial(forms.without_graph, forms.loss), skip)
         yield Offer("gradient", name, forms.gradient, skip)
-        yield Offer("hvp", name, forms.hvp, skip)
-        yield Offer("gnvp", name, forms.gnvp, skip)
+        yield Offer("hvp", name, forms.hvp, overhead)
+        yield Offer("gnvp", name, forms.gnvp, overhead)
         simulate = partial(forms.without_graph, forms.outputs)
         yield Offer("simulate", name, simulate, skip, partial(cells.batch_major, problem))
