@@ -93,8 +93,10 @@ class _Writer:
             self.define(name, n, self.vector(n, 2))
         for name, n in self.states.items():
             self.define(name, n, f"{self.feedback(n)} + 0.3 * {name}(k-{pick.randint(1, 3)})")
+        # The outputs read every inner signal, so that none is dead code.
+        inner = {name: n for name, n in self.present.items() if name not in self.inputs}
         for name, n in self.outputs.items():
-            read = " + ".join(f"{self.parameter(n, m)} @ {h}" for h, m in self.states.items())
+            read = " + ".join(f"{self.parameter(n, m)} @ {h}" for h, m in inner.items())
             self.define(name, n, f"{read} + {self.feedback(n)}")
         for name, n in self.controlled.items():
             self.equations[f"{name}(k+1)"] = f"0.4 * {name} + {self.feedback(n)}"
