@@ -21,7 +21,7 @@ COMMENT = re.compile(r"\s*[#%](?![A-Z/0]+[!?]|N/?A|\d|#+$)")
 _SEPARATORS = ",;\t| "
 _WHOLE_LINE = "\n"
 _HOLDS_NUMBER = re.compile(r'(^|[,;|\s"])[-+−]?\.?\d[\d.]*([eEdD][-+]?\d+)?($|[,;|\s"])')
-_NUMBER = r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)([eEdD][-+]?\d+)?"
+_NUMBER = r"[-+−]?(\d+([.,]\d+|\.)?|\.\d+)([eEdD][-+]?\d+)?"
 _SPACED_NUMBERS = re.compile(rf"(^|\s){_NUMBER} +{_NUMBER}(\s|$)")
 # 5V or #REF! is a faulty sample, where 1/s is a unit.
 _FAULTY_SAMPLE = re.compile(r"[-+]?\d[\d.,]*\s*[^\W\d]{0,3}$|#[A-Z/0]+[!?]|#+$")
@@ -183,7 +183,9 @@ def _find_separator(head: list[str]) -> str:
         return ","
     sample = [lines[n].strip(" ") for n in numbered[:30]]
     above = lines[numbered[0] - 1].strip() if numbered[0] else ""
-    if all(_SPACED_NUMBERS.search(line) and not _OTHERWISE_SEPARATED.search(line) for line in sample):
+    if any(map(_SPACED_NUMBERS.search, sample)) and all(
+        _SPACED_NUMBERS.search(line.expandtabs()) and not _OTHERWISE_SEPARATED.search(line) for line in sample
+    ):
         return " "  # columns aligned by runs of spaces, which are no CSV dialect
     one_label = above and not re.search(r"[,;\t|]", re.sub('".*?"', "", above))
     # One name above 1,5 makes it a decimal comma; several words are a title above two columns.
