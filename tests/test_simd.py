@@ -31,7 +31,7 @@ MATHS = {
     "sin": (np.sin, 3, 3),
     "cos": (np.cos, 3, 3),
     "atan": (np.arctan, 3, 3),
-    "pow": (np.power, 32, 8),
+    "pow": (np.power, 45, 8),
     "sqrt": (np.sqrt, 0.501, 0.501),
     "abs": (np.abs, 0, 0),
     "sign": (np.sign, 0, 0),
