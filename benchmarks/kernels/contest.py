@@ -59,10 +59,13 @@ def race(workers: Mapping[str, Remote], records: Sequence[Record]) -> None:
     running = [record for record in records if "difference" in record]
     for _ in range(ROUNDS):
         for record in running:
-            seconds = workers[record["player"]].ask(
-                "measure", record["kernel"], record["form"], ROUND_SECONDS
-            )
-            record["seconds"] = min(seconds, record.get("seconds", math.inf))
+            worker = workers[record["player"]]
+            try:
+                seconds = worker.ask("measure", record["kernel"], record["form"], ROUND_SECONDS)
+                record["seconds"] = min(seconds, record.get("seconds", math.inf))
+            except WorkerLost as reason:
+                record["error"] = str(reason)
+        running = [record for record in running if "error" not in record]
         best = min((r["seconds"] for r in running if r["player"] != OURS), default=math.inf)
         running = [r for r in running if r["player"] == OURS or r["seconds"] < IN_THE_RUNNING * best]
 

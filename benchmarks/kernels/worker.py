@@ -36,12 +36,13 @@ class Worker:
         # Thread pools take their size from the affinity at import.
         move_to(self.timing_core)
         self.player = importlib.import_module(f"benchmarks.kernels.players.{module}")
+        self.library_versions = self.player.versions()
         self.forms: dict[tuple[str, str], Callable[[], Call]] = {}
         self.rows = 0
         self.calls_made = 0
 
     def versions(self) -> dict[str, str]:
-        return {"python": sys.version.split()[0], "numpy": np.__version__, **self.player.versions()}
+        return {"python": sys.version.split()[0], "numpy": np.__version__, **self.library_versions}
 
     def prepare(
         self, problem: Problem, kernels: Collection[str], seconds: float, all_forms: bool

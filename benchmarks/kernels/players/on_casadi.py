@@ -1,4 +1,4 @@
-"""CasADi: one step as an SX or MX function, looped by `mapaccum`, compiled to C and called on buffers.
+"""CasADi: one step as an SX or MX function, called in nested loops, compiled to C and called on buffers.
 
 Its just-in-time compiler has only doubles, so it runs float32 cases in float64.
 """
@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.kernels import cells
 from benchmarks.kernels.problem import KERNELS, Call, Offer, Problem
 
+FAN_OUT = 10
 JIT = {
     "jit": True,
     "compiler": "shell",
@@ -51,6 +52,25 @@ def versions() -> dict[str, str]:
     return {"casadi": ca.__version__}
 
 
+def repeated(step: Any, count: int) -> Any:
+    """(state, x, y, w) to (last state, results) over `count` steps.
+
+    It nests calls as `mapaccum` does, but copies neither the weights nor the state for every step.
+    """
+    if count == 1:
+        return step
+    share, rest = divmod(count, FAN_OUT)
+    pieces = [(repeated(step, share), share)] * FAN_OUT if share else []
+    pieces += [(step, 1)] * rest
+    widths = (1, count, count, 1)
+    state, x, y, w = arguments = [ca.MX.sym("a", step.size1_in(i), width) for i, width in enumerate(widths)]
+    edges, results = [0, *accumulate(length for _, length in pieces)], []
+    for (piece, _), *data in zip(pieces, ca.horzsplit(x, edges), ca.horzsplit(y, edges), strict=True):
+        state, result = piece(state, *data, w)
+        results.append(result)
+    return ca.Function(f"steps_{count}", arguments, [state, ca.hcat(results)])
+
+
 class Forms:
     """Builders of one problem's kernels, from a step in scalars (SX) or in matrices (MX)."""
 
@@ -80,8 +100,11 @@ class Forms:
     def run(self, step: Any) -> Any:
         """The second result of `step` at every sample, side by side."""
         case = self.problem.case
-        loop = step.mapaccum(case.steps) if self.n_state else step.map(case.steps)
-        return loop.map(case.batch)(0, self.x, self.y, self.w)[1]
+        loop = repeated(step, case.steps)
+        arguments = loop.mx_in()[1:]
+        sequence = ca.Function("sequence", arguments, [loop(0, *arguments)[1]])
+        batch = sequence if case.batch == 1 else sequence.map("batch", "serial", case.batch, [2], [])
+        return batch(self.x, self.y, self.w)
 
     def loss(self) -> Any:
         return ca.sum2(self.run(ca.Function("step", *self.symbolic_step(loss=True))))
