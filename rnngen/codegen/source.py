@@ -1,0 +1,102 @@
+"""The compiler's driver: takes a spec and a variant; gives a C file and its header."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import jinja2
+
+from rnngen.codegen.captions import captions_of, comment
+from rnngen.codegen.lower import Program, lower
+from rnngen.codegen.places import Layout
+from rnngen.codegen.regions import Names
+from rnngen.codegen.storage import Storage, state_offsets
+from rnngen.codegen.sweeps import BlockWriter, RowWriter, SweepCode
+from rnngen.codegen.tape import assign_duties
+from rnngen.codegen.variant import TEMPLATES, Variant
+from rnngen.derive.recursions import derive
+from rnngen.ir.node import Node, Op, walk
+from rnngen.ir.step import TARGET, translate
+from rnngen.ir.sweep import BACKWARD, CURVATURE, FORWARD, GAUSS, LOCAL, SIMULATE, TANGENT, Sweep
+from rnngen.spec.model import Spec
+
+_SWEEPS_OF = {
+    "simulate": {SIMULATE},
+    "gradient": {FORWARD, BACKWARD},
+    "hvp": {FORWARD, BACKWARD, TANGENT, CURVATURE},
+    "gnvp": {FORWARD, BACKWARD, TANGENT, GAUSS},
+    "jacobian": {FORWARD, LOCAL},
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    code: str
+    header: str
+    declarations: str  # the header's types and functions, without the preprocessor
+
+
+def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
+    recursions = derive(translate(spec), variant.train_state)
+    program = lower(Program(recursions.sweeps, captions_of(recursions)))
+    wanted = {name for kernel in variant.kernels for name in _SWEEPS_OF[kernel]}
+    sweeps = [sweep for name, sweep in program.sweeps.items() if name in wanted]
+    nodes = walk(root for sweep in sweeps for root in sweep.roots)
+    layout = Layout(variant.batch, variant.dtype)
+    context = {
+        "spec": spec,
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "dtype": variant.dtype,
+        "batch": variant.batch,
+        "kernels": variant.kernels,
+        "train_state": variant.train_state,
+        "sweeps": _write(spec, sweeps, nodes, layout, Names(program.captions)),
+        "functions": {node.name for node in nodes if node.op is Op.MAP},
+        "block": _block_length(spec, program.sweeps[FORWARD], layout),
+        "simulation_reads_targets": any(node.name == TARGET for node in walk(program.sweeps[SIMULATE].roots)),
+        "state_offsets": state_offsets,
+    }
+    return Source(
+        *(render(name, **context) for name in ("kernels.c.j2", "kernels.h.j2", "declarations.h.j2"))
+    )
+
+
+def _write(
+    spec: Spec, sweeps: list[Sweep], nodes: list[Node], layout: Layout, names: Names
+) -> dict[str, SweepCode]:
+    duties = assign_duties(sweeps)
+    windows = [node for node in nodes if node.op is Op.WINDOW]
+    storages = {name: Storage(spec, duty, windows, layout, names) for name, duty in duties.items()}
+    codes = {}
+    for sweep in sweeps:
+        writer = RowWriter if sweep.name == LOCAL else BlockWriter
+        visible = [storages[name] for name in (*sweep.reads, sweep.name)]
+        codes[sweep.name] = writer(spec, duties[sweep.name], visible, layout, names).write()
+    return codes
+
+
+def _block_length(spec: Spec, forward: Sweep, layout: Layout) -> int:
+    """Long enough to repay the copy of the state and each pass over the totals; short enough for the cache."""
+    width = sum(node.size for node in walk(forward.roots) if node.varying)
+    steps = 64 if layout.batch or width > 100 else 128
+    deepest = max((memory.depth for memory in spec.memories), default=0)
+    return max(steps, -(-deepest // 64) * 64)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["comment"] = comment
+    return environment
+
+
+def render(template: str, **context: object) -> str:
+    return _environment().get_template(template).render(context)

@@ -1,0 +1,83 @@
+"""Takes sweeps in running order; gives what each computes per step and what it keeps for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rnngen.ir import build
+from rnngen.ir.node import Node, Op, walk
+from rnngen.ir.sweep import Sweep
+
+_CHEAP = (
+    "neg",
+    "add",
+    "sub",
+    "mul",
+    "fma",
+    "fnma",
+    "fms",
+    "guard",
+    "abs",
+    "sign",
+    "min",
+    "max",
+    *build.SELECTS,
+)
+
+
+@dataclass
+class Duties:
+    sweep: Sweep
+    totals: list[Node]  # that this sweep accumulates
+    computed: list[Node] = field(default_factory=list)
+    kept: dict[Node, None] = field(default_factory=dict)
+
+    @property
+    def outers(self) -> list[tuple[Node, Node]]:
+        """(total, term) for the terms that are outer products, which run over a block of steps at once."""
+        return [(total, term) for total in self.totals for term in total.args if is_block_product(term)]
+
+    @property
+    def step_roots(self) -> list[Node]:
+        terms = [term for total in self.totals for term in total.args]
+        operands = [x for term in terms for x in (term.args if is_block_product(term) else [term])]
+        return [write.value for write in self.sweep.writes] + operands + [*filter(None, [self.sweep.output])]
+
+
+def is_block_product(term: Node) -> bool:
+    return term.is_outer and term.varying
+
+
+def is_cheap(node: Node) -> bool:
+    return node.calls(*_CHEAP) or node.is_slice or node.is_spread
+
+
+def assign_duties(sweeps: Sequence[Sweep]) -> dict[str, Duties]:
+    duties: dict[str, Duties] = {}
+    for sweep in sweeps:
+        earlier = [duties[name] for name in sweep.reads]
+        taken = {total for other in earlier for total in other.totals}
+        under_result = walk(filter(None, [sweep.result]), stop=lambda node: node.op is Op.TOTAL)
+        own = Duties(sweep, [node for node in under_result if node.op is Op.TOTAL and node not in taken])
+        if not sweep.backwards:
+            own.kept.update(dict.fromkeys(write.value for write in sweep.writes))
+        _share_work(own, earlier)
+        duties[sweep.name] = own
+    return duties
+
+
+def _share_work(own: Duties, earlier: list[Duties]) -> None:
+    """What an earlier sweep computes is stored there, unless it follows cheaply from what is stored."""
+
+    def at_hand(node: Node) -> bool:
+        return not node.varying or not node.args or any(node in other.kept for other in earlier)
+
+    owners: dict[Node, Duties] = {}
+    for other in earlier:
+        owners |= {node: other for node in other.computed if node not in owners}
+    needed = set(walk(own.step_roots, stop=lambda node: at_hand(node) or node in owners))
+    for node in sorted((node for node in owners if node in needed), key=is_cheap):
+        if not all(at_hand(step) or is_cheap(step) for step in walk([node], stop=at_hand)):
+            owners[node].kept[node] = None
+    own.computed = [node for node in walk(own.step_roots, stop=at_hand) if not at_hand(node)]

@@ -1,0 +1,21 @@
+"""What decides a generated file besides its spec. Light to import: a cache hit needs only this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+KERNELS = ("simulate", "gradient", "hvp", "gnvp", "jacobian")
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has the templates inside the package; a checkout has them beside it.
+_CHECKOUT = PACKAGE.parent / "templates"
+TEMPLATES = _CHECKOUT if (_CHECKOUT / "kernels.c.j2").exists() else PACKAGE / "templates"
+
+
+@dataclass(frozen=True)
+class Variant:
+    dtype: str
+    kernels: tuple[str, ...]  # `gradient` includes the value
+    batch: bool = False  # a vector's lanes are sequences, not units
+    train_state: bool = False  # derivatives by the initial state too

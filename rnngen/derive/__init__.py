@@ -1,0 +1,1 @@
+"""From a step to its derived recursions, by one forward rule and its transpose."""

@@ -1,0 +1,129 @@
+"""Nodes of the program and walks over them. Nodes are interned: equal expressions are one object.
+
+Every value is a flat vector; a matrix is its rows, one after another.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from weakref import WeakValueDictionary
+
+from rnngen.ir.index import Index
+
+
+class Op(Enum):
+    CONSTANT = auto()  # `value` in every element
+    SOURCE = auto()  # elements from dims[0] on of the array `name`, which the user calls `label`
+    WINDOW = auto()  # the memory `label` in the sweep `name`, from lag dims[1] (oldest) to lag dims[0]
+    MAP = auto()  # the function `name`, element by element; an argument of size 1 broadcasts
+    PRODUCT = auto()  # an (m, k) matrix times a (k, n) matrix; dims is (m, k, n)
+    GATHER = auto()  # args[0] at indexes[0]
+    SCATTER = auto()  # zeros, with each argument added at its index: concatenation, padding and sums
+    TOTAL = auto()  # the sum of the arguments over all steps and sequences
+
+
+# Sources that hold for a whole call. The others have a row for each step.
+WEIGHTS, DIRECTION = "w", "v"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    op: Op
+    size: int
+    args: tuple[Node, ...]
+    name: str
+    label: str
+    value: float
+    dims: tuple[int, ...]
+    indexes: tuple[Index, ...]
+    varying: bool  # from step to step
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.name} {self.label} {self.dims} size {self.size}>"
+
+    @property
+    def parts(self) -> list[tuple[Index, Node]]:
+        return list(zip(self.indexes, self.args, strict=True))
+
+    def equals(self, value: float) -> bool:
+        return self.op is Op.CONSTANT and self.value == value
+
+    def calls(self, *functions: str) -> bool:
+        return self.op is Op.MAP and self.name in functions
+
+    @property
+    def is_slice(self) -> bool:
+        return self.op is Op.GATHER and self.indexes[0].contiguous
+
+    @property
+    def is_spread(self) -> bool:
+        """One element, repeated."""
+        return self.op is Op.GATHER and self.args[0].size == 1
+
+    @property
+    def is_outer(self) -> bool:
+        return self.op is Op.PRODUCT and self.dims[1] == 1
+
+
+_interned: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
+_interning = threading.Lock()
+
+
+def make(
+    op: Op,
+    size: int,
+    args: tuple[Node, ...] = (),
+    *,
+    name: str = "",
+    label: str = "",
+    value: float = 0.0,
+    dims: tuple[int, ...] = (),
+    indexes: tuple[Index, ...] = (),
+) -> Node:
+    """The one node with these fields, unsimplified."""
+    if op is Op.SOURCE:
+        varying = name not in (WEIGHTS, DIRECTION)
+    else:
+        varying = op is Op.WINDOW or (op is not Op.TOTAL and any(arg.varying for arg in args))
+    node = Node(op, size, args, name, label, value, dims, indexes, varying)
+    _verify(node)
+    # A node keeps its arguments alive, so their ids are theirs for as long as the entry lasts.
+    key = (op, size, tuple(map(id, args)), name, label, value.hex(), dims, indexes)
+    with _interning:
+        return _interned.setdefault(key, node)
+
+
+def _verify(node: Node) -> None:
+    sizes = [arg.size for arg in node.args]
+    match node.op:
+        case Op.MAP:
+            fits = set(sizes) <= {1, node.size} and node.size in sizes
+        case Op.PRODUCT:
+            m, k, n = node.dims
+            fits = [*sizes, node.size] == [m * k, k * n, m * n]
+        case Op.SCATTER:
+            fits = sizes == [len(index) for index in node.indexes]
+        case Op.TOTAL:
+            fits = set(sizes) == {node.size}
+        case _:
+            fits = True
+    assert fits and node.size > 0, f"{node} does not fit its arguments {node.args}"
+
+
+def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
+    """The nodes under `roots`, arguments first. A node where `stop` holds is listed but not entered."""
+    order: dict[Node, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, entered = pending.pop()
+        if node in order:
+            continue
+        if entered or stop(node):
+            order[node] = None
+        else:
+            pending.append((node, True))
+            pending.extend((arg, False) for arg in reversed(node.args))
+    return list(order)

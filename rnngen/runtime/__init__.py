@@ -1,0 +1,1 @@
+"""From C source to calls: build, cache, load, and bind arrays."""

@@ -1,0 +1,127 @@
+"""Takes what a caller passes as numbers; gives arrays that C can read, or an error that names the cause."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnngen.errors import DataError, OptionError
+
+Array = NDArray[Any]
+
+
+def real_type(dtype: object) -> np.dtype[Any]:
+    for known in (np.float64, np.float32):
+        if dtype is known or (isinstance(dtype, str | np.dtype) and str(dtype) == known.__name__):
+            return np.dtype(known)
+    raise OptionError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
+
+
+def reals(values: object, dtype: np.dtype[Any], name: str) -> Array:
+    """A C-contiguous array of `dtype`, which may be the caller's own. Masked entries become NaN."""
+    if type(values) is np.ndarray and values.dtype is dtype and values.flags.c_contiguous:
+        return values
+    try:
+        array = np.asarray(values)
+        if values is None or array.dtype.kind not in "biufO":
+            raise TypeError(f"it is {'None' if values is None else f'of type {array.dtype}'}")
+        with np.errstate(over="ignore"):
+            array = np.array(array, dtype=dtype, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(f"{name} must be an array of real numbers: {error}") from error
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
+        array[values.mask] = np.nan
+    return array
+
+
+def vector_bytes(values: object, size: int, dtype: np.dtype[Any], name: str) -> bytes:
+    """A snapshot of a flat vector, which is also the key to compare it by."""
+    array = values if type(values) is np.ndarray and values.dtype is dtype else reals(values, dtype, name)
+    if array.shape != (size,):
+        raise DataError(f"{name} must be a flat vector of {size} numbers, but its shape is {array.shape}")
+    return array.tobytes()
+
+
+@dataclass(slots=True)
+class Sequences:
+    """One sequence, a batch or a list, as rows end to end."""
+
+    rows: Array
+    lengths: list[int]
+    form: str  # "one", "batch" or "list"
+
+    def like(self, rows: Array) -> Any:
+        """Other rows, in the form that the caller gave."""
+        if self.form == "one":
+            return rows
+        if self.form == "batch":
+            return rows.reshape(len(self.lengths), self.lengths[0] if self.lengths else 0, rows.shape[1])
+        return np.split(rows, np.cumsum(self.lengths)[:-1]) if self.lengths else []
+
+    def require(self, allowed: Array, name: str, rule: str) -> None:
+        if not allowed.all():
+            row, column = np.argwhere(~allowed)[0]
+            ends = np.cumsum(self.lengths)
+            number = int(np.searchsorted(ends, row, side="right"))
+            step = row - ends[number] + self.lengths[number]
+            where = f"step {step}, column {column}" + ("" if self.form == "one" else f" of sequence {number}")
+            raise DataError(f"{name} is {self.rows[row, column]} at {where}: {rule}")
+
+    def require_lengths_of(self, other: Sequences, name: str, other_name: str) -> None:
+        if len(self.lengths) != len(other.lengths):
+            raise DataError(
+                f"{name} has {len(self.lengths)} sequences, but {other_name} has {len(other.lengths)}"
+            )
+        for number, (own, others) in enumerate(zip(self.lengths, other.lengths, strict=True)):
+            if own != others:
+                where = "" if self.form == "one" else f" in sequence {number}"
+                raise DataError(f"{name} has {own} steps{where}, but {other_name} has {others}")
+
+
+def sequences(values: object, width: int, dtype: np.dtype[Any], name: str) -> Sequences:
+    if isinstance(values, list | tuple) and _lists_sequences(values, width):
+        parts = [
+            _rows(reals(part, dtype, f"{name}[{i}]"), width, f"{name}[{i}]") for i, part in enumerate(values)
+        ]
+        return Sequences(
+            np.concatenate([np.empty((0, width), dtype), *parts]), [len(part) for part in parts], "list"
+        )
+    array = reals(values, dtype, name)
+    if array.ndim == 3 and array.shape[2] == width:
+        count, steps, _ = array.shape
+        return Sequences(array.reshape(count * steps, width), [steps] * count, "batch")
+    rows = _rows(array, width, name)
+    return Sequences(rows, [len(rows)], "one")
+
+
+def _lists_sequences(values: list[Any] | tuple[Any, ...], width: int) -> bool:
+    """As opposed to the rows of one sequence."""
+    first = values[0] if values else [[]]
+    if isinstance(first, list | tuple):
+        return bool(first) and hasattr(first[0], "__len__")
+    dimensions = getattr(first, "ndim", 0)
+    return dimensions > 1 or (dimensions == width == 1 and len(first) != 1)
+
+
+def _rows(array: Array, width: int, name: str) -> Array:
+    if array.ndim == 2 and array.shape[1] == width:
+        return array
+    if array.ndim == 1 and width == 1:
+        return array[:, None]
+    hint = "; it seems to be transposed" if array.ndim > 1 and array.shape[-2] == width else ""
+    raise DataError(
+        f"{name} must have shape (steps, {width}) or (batch, steps, {width}), not {array.shape}{hint}"
+    )
+
+
+def states(values: object, count: int, size: int, dtype: np.dtype[Any]) -> Array:
+    """A fresh (count, size) array, from a state for each sequence or one for all."""
+    if values is None:
+        return np.zeros((count, size), dtype)
+    array = reals(values, dtype, "state")
+    if array.shape not in ((size,), (count, size)):
+        raise DataError(f"state must have shape ({size},) or ({count}, {size}), not {array.shape}")
+    return np.array(np.broadcast_to(array, (count, size)), order="C")

@@ -1,0 +1,56 @@
+"""The output Jacobian at one point, a block of rows at a time."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.kernels import Kernels
+from rnngen.runtime.samples import Job, Samples, allocate
+
+
+class JacobianStream:
+    """A row has the weights' columns and, if initial states are trained, those of its own sequence's."""
+
+    def __init__(self, kernels: Kernels, samples: Samples, point: Array) -> None:
+        spec = kernels.spec
+        self.n_weights, self.n_outputs = spec.n_weights, spec.n_outputs
+        self.n_state = spec.n_state if len(point) > spec.n_weights else 0
+        self.lengths = samples.lengths
+        if self.n_state:
+            samples = replace(samples, state=point[spec.n_weights :].reshape(samples.state.shape))
+        self._library = library = kernels.library(("jacobian",), train_state=self.n_state > 0)
+        self._job = Job(library, samples, range(len(samples.lengths)))
+        self._point = point
+        work = allocate(library.functions.net_jacobian_bytes(), np.uint8, "the Jacobian's recursion")
+        self._work = library.ffi.from_buffer(work)
+
+    def read(self, sequence: int, first: int, rows: Array) -> None:
+        """Fills contiguous `rows` from step `first` on, which is 0 or where the last read stopped."""
+        steps, pointer = len(rows) // self.n_outputs, self._library.ffi.from_buffer
+        assert rows.shape[1] == self.n_weights + self.n_state and rows.dtype == self._point.dtype
+        assert first + steps <= self.lengths[sequence]
+        self._library.functions.net_jacobian(
+            self._job.c, pointer(self._point), sequence, first, steps, pointer(rows), self._work
+        )
+
+    def state_columns(self, sequence: int) -> slice:
+        first = self.n_weights + sequence * self.n_state
+        return slice(first, first + self.n_state)
+
+    def whole(self) -> Array:
+        dtype, own = self._point.dtype, self.n_weights + self.n_state
+        matrix = allocate((sum(self.lengths) * self.n_outputs, len(self._point)), dtype, "the Jacobian")
+        for sequence, rows in enumerate(np.split(matrix, np.cumsum(self.lengths)[:-1] * self.n_outputs)):
+            if own == len(self._point):
+                self.read(sequence, 0, rows)
+            else:
+                compact = np.empty((len(rows), own), dtype)
+                self.read(sequence, 0, compact)
+                rows[:] = 0
+                rows[:, : self.n_weights], rows[:, self.state_columns(sequence)] = np.hsplit(
+                    compact, [self.n_weights]
+                )
+        return matrix

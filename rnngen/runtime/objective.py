@@ -1,0 +1,162 @@
+"""A network's loss over bound data, with its derivatives, as functions of a flat vector."""
+
+from __future__ import annotations
+
+import threading
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnngen.errors import OptionError
+from rnngen.runtime import shards
+from rnngen.runtime.arrays import Array, vector_bytes
+from rnngen.runtime.cache import Library
+from rnngen.runtime.jacobian import JacobianStream
+from rnngen.runtime.kernels import Kernels
+from rnngen.runtime.samples import Job, Samples, allocate
+
+DEFAULT_MEMORY = 1 << 30
+_AFTER_NOTHING, _AFTER_VALUE, _AFTER_GRADIENT = range(3)
+
+
+class _Shard:
+    """Some sequences, with a workspace and a result of their own."""
+
+    def __init__(self, library: Library, job: Job, budget: int, result: Array) -> None:
+        job.c.budget = budget
+        job.point("work", allocate(library.functions.net_objective_bytes(job.c), np.uint8, "the tape"))
+        self.job = job
+        self.result = library.ffi.from_buffer(result)
+        self.loss = 0.0
+
+
+class Objective:
+    """Keeps the last point's tape, so that a gradient after a value, or H v after a gradient, costs less.
+
+    Calls from several threads take turns.
+    """
+
+    def __init__(
+        self, kernels: Kernels, samples: Samples, train_state: bool, threads: int, memory: int | None
+    ) -> None:
+        if memory is not None and (not isinstance(memory, Integral) or memory < 1):
+            raise OptionError(f"memory must be a whole number of bytes, at least 1, not {memory!r}")
+        self.dtype = kernels.dtype
+        self.n_weights = kernels.spec.n_weights
+        self.size = self.n_weights + (samples.state.size if train_state else 0)
+        self.threads = threads
+        self.lower, self.upper, self.fixed = (
+            self._per_entry(kernels, *field)
+            for field in (("lower", -np.inf), ("upper", np.inf), ("fixed", False))
+        )
+        self._kernels, self._samples = kernels, samples
+        self._train_state = self.size > self.n_weights
+        self._memory = int(memory or DEFAULT_MEMORY)
+        self._lock = threading.Lock()
+        self._functions: dict[str, Any] = {}
+        self._point, self._after = b"", _AFTER_NOTHING
+        self._state_direction, self._state_result = np.zeros((2, *samples.state.shape), self.dtype)
+
+    def value(self, w: ArrayLike) -> float:
+        with self._lock:
+            return self._evaluate("value", w, None, _AFTER_VALUE)
+
+    def value_and_grad(self, w: ArrayLike) -> tuple[float, Array]:
+        with self._lock:
+            return self._evaluate("gradient", w, None, _AFTER_GRADIENT), self._result()
+
+    def hvp(self, w: ArrayLike, v: ArrayLike) -> Array:
+        """The exact Hessian times v."""
+        with self._lock:
+            self._evaluate("hvp", w, vector_bytes(v, self.size, self.dtype, "v"), _AFTER_GRADIENT)
+            return self._result()
+
+    def gnvp(self, w: ArrayLike, v: ArrayLike) -> Array:
+        """J^T J v, for the J of `jacobian`."""
+        with self._lock:
+            self._evaluate("gnvp", w, vector_bytes(v, self.size, self.dtype, "v"), _AFTER_VALUE)
+            return self._result()
+
+    def jacobian(self, w: ArrayLike) -> Array:
+        """The outputs' derivatives, a row for each output of each sample.
+
+        A row is scaled by the root of its sample's weight, and is zero where the target is missing.
+        """
+        return self.jacobian_stream(w).whole()
+
+    def jacobian_stream(self, w: ArrayLike) -> JacobianStream:
+        point = np.frombuffer(vector_bytes(w, self.size, self.dtype, "w"), self.dtype)
+        return JacobianStream(self._kernels, self._samples, point)
+
+    def _evaluate(self, kernel: str, w: ArrayLike, v: bytes | None, leaves: int) -> float:
+        point = vector_bytes(w, self.size, self.dtype, "w")
+        function = self._functions.get(kernel) or self._load(kernel)
+        after = self._after if point == self._point else _AFTER_NOTHING
+        # An interrupt must not leave a half-written tape on record.
+        self._after = _AFTER_NOTHING
+        if self._train_state:
+            self._unpack_states(point, v)
+
+        def run(shard: _Shard) -> None:
+            if v is not None:
+                function(shard.job.c, point, v, shard.result, after)
+            elif kernel == "gradient":
+                shard.loss = function(shard.job.c, point, shard.result, after)
+            else:
+                shard.loss = function(shard.job.c, point)
+
+        if len(self._shards) == 1:
+            run(self._shards[0])
+            loss = self._shards[0].loss
+        else:
+            shards.run_all(run, self._shards, self.threads)
+            loss = sum(shard.loss for shard in self._shards)
+        self._point, self._after = point, after if after > leaves else leaves
+        return loss
+
+    def _unpack_states(self, point: bytes, v: bytes | None) -> None:
+        for vector, states in ((point, self._samples.state), (v, self._state_direction)):
+            if vector is not None:
+                states.flat = np.frombuffer(vector, self.dtype)[self.n_weights :]
+
+    def _result(self) -> Array:
+        if len(self._shards) == 1:
+            weights: Array = self._results[0].copy()
+        else:
+            with np.errstate(all="ignore"):
+                weights = self._results.sum(axis=0)
+        return np.concatenate([weights, self._state_result.ravel()]) if self._train_state else weights
+
+    def _load(self, kernel: str) -> Any:
+        """Moves to a library that has this kernel too. Kernels that share a tape must share a library."""
+        wanted = tuple(
+            name for name in ("gradient", "hvp", "gnvp") if name in ("gradient", kernel, *self._functions)
+        )
+        kernels, samples = self._kernels, self._samples
+        batch = kernels.suits_batch(samples.lengths)
+        library = kernels.library(wanted, batch, self._train_state)
+        runs = shards.cut(
+            samples.lengths, library.functions.net_lanes(), 2 * kernels.nanoseconds_per_step(batch)
+        )
+        self._functions, self._after = {}, _AFTER_NOTHING
+        self._results = np.zeros((len(runs), self.n_weights), self.dtype)
+        self._shards: list[_Shard] = []
+        for run, result in zip(runs, self._results, strict=True):
+            job = Job(library, samples, run)
+            if self._train_state:
+                job.point("state_direction", self._state_direction[run.start : run.stop])
+                job.point("state_result", self._state_result[run.start : run.stop])
+            self._shards.append(_Shard(library, job, max(self._memory // len(runs), 1), result))
+        self._library = library
+        self._functions = {name: getattr(library.functions, f"net_{name}") for name in ("value", *wanted)}
+        return self._functions[kernel]
+
+    def _per_entry(self, kernels: Kernels, field: str, default: float) -> Array | None:
+        """A parameter attribute for each entry of the vector, or None if no parameter sets it."""
+        parameters = kernels.spec.parameters
+        values = [getattr(parameter, field) for parameter in parameters]
+        if all(value == default for value in values):
+            return None
+        return np.repeat([*values, default], [*(p.size for p in parameters), self.size - self.n_weights])

@@ -1,0 +1,96 @@
+"""Takes a caller's training data; gives a checked private copy, and jobs that point C at it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rnngen.errors import DataError
+from rnngen.runtime import arrays
+from rnngen.runtime.arrays import Array, Sequences
+from rnngen.runtime.cache import Library
+from rnngen.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Every sequence's rows, end to end."""
+
+    lengths: list[int]
+    starts: Array  # each sequence's first row, then the count of rows
+    u: Array
+    target: Array
+    scale: Array | None  # roots of the sample weights
+    state: Array
+
+
+def check_samples(spec: Spec, dtype: np.dtype[Any], u: Any, y: Any, weight: Any, state: Any) -> Samples:
+    targets = arrays.sequences(y, spec.n_outputs, dtype, "y")
+    if not len(targets.rows):
+        raise DataError("y has no samples")
+    targets.require(
+        ~np.isinf(targets.rows), "y", f"a target must be finite in {dtype}, or NaN if it is missing"
+    )
+    if u is None and not spec.n_inputs:
+        inputs = Sequences(np.empty((len(targets.rows), 0), dtype), targets.lengths, targets.form)
+    else:
+        inputs = arrays.sequences(u, spec.n_inputs, dtype, "u")
+    targets.require_lengths_of(inputs, "y", "u")
+    inputs.require(np.isfinite(inputs.rows), "u", f"inputs must be finite in {dtype}")
+    first_states = arrays.states(state, len(targets.lengths), spec.n_state, dtype)
+    if not np.isfinite(first_states).all():
+        raise DataError("state must be finite")
+    return Samples(
+        targets.lengths,
+        np.cumsum([0, *targets.lengths]).astype(np.uintp),
+        inputs.rows.copy(),
+        targets.rows.copy(),
+        None if weight is None else _scales(weight, targets),
+        first_states,
+    )
+
+
+def _scales(weight: Any, targets: Sequences) -> Array:
+    """From a weight for each element of y, or one for each step."""
+    dtype, name = targets.rows.dtype, "sample_weight"
+    parts = weight if targets.form == "list" and isinstance(weight, list | tuple) else [weight]
+    columns = [arrays.reals(part, dtype, name) for part in parts]
+    per_step = all(part.ndim == (2 if targets.form == "batch" else 1) for part in columns)
+    columns = [part[..., None] if per_step else part for part in columns]
+    width = 1 if all(part.shape[-1:] == (1,) for part in columns) else targets.rows.shape[1]
+    weights = arrays.sequences(columns if parts is weight else columns[0], width, dtype, name)
+    weights.require_lengths_of(targets, name, "y")
+    weights.require(
+        np.isfinite(weights.rows) & (weights.rows >= 0), name, "weights must be finite and not negative"
+    )
+    return np.ascontiguousarray(np.broadcast_to(np.sqrt(weights.rows), targets.rows.shape))
+
+
+class Job:
+    """The C description of some sequences. It keeps alive all that it points to."""
+
+    def __init__(self, library: Library, samples: Samples, sequences: range) -> None:
+        self._ffi = library.ffi
+        self._held: dict[str, Any] = {}
+        self.c: Any = library.ffi.new("net_job *")
+        first, end = sequences.start, sequences.stop
+        self.c.sequences, self.c.steps = end - first, samples.lengths[first]
+        if len(set(samples.lengths[first:end])) > 1:
+            self.point("starts", samples.starts[first : end + 1] - samples.starts[first], "size_t[]")
+        for field in ("u", "target", "scale"):
+            if (rows := getattr(samples, field)) is not None:
+                self.point(field, rows[samples.starts[first] : samples.starts[end]])
+        self.point("state", samples.state[first:end])
+
+    def point(self, field: str, array: Array, c_type: str = "char[]") -> None:
+        self._held[field] = self._ffi.from_buffer(c_type, array)
+        setattr(self.c, field, self._held[field])
+
+
+def allocate(shape: int | tuple[int, ...], dtype: Any, purpose: str) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError as error:
+        raise DataError(f"not enough memory for {purpose}: {error}") from error

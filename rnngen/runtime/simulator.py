@@ -1,0 +1,58 @@
+"""Runs a network's `simulate` kernel over checked arrays."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from rnngen.runtime import shards
+from rnngen.runtime.arrays import Array, Sequences
+from rnngen.runtime.kernels import Kernels
+
+
+class Simulator:
+    """One vector layout's kernel, and the workspaces that no thread is using."""
+
+    def __init__(self, kernels: Kernels, batch: bool) -> None:
+        library = kernels.library(("simulate",), batch)
+        self._batch = batch
+        self._simulate = library.functions.net_simulate
+        self._pointer, self._null = library.ffi.from_buffer, library.ffi.NULL
+        self._lanes = library.functions.net_lanes()
+        self._work_bytes = library.functions.net_simulate_bytes()
+        self._cost = kernels.nanoseconds_per_step(batch)
+        self._idle: list[Any] = []
+
+    def run(
+        self, w: bytes, count: int, steps: int, u: Array, target: Array | None, state: Array | None, y: Array
+    ) -> None:
+        """`count` sequences of `steps` steps, on this thread. Fills `y` and advances `state`."""
+        pointer, null = self._pointer, self._null
+        try:
+            work = self._idle.pop()
+        except IndexError:
+            work = pointer(np.empty(self._work_bytes, np.uint8))
+        targets = null if target is None else pointer(target)
+        self._simulate(
+            w, count, steps, pointer(u), targets, null if state is None else pointer(state), pointer(y), work
+        )
+        self._idle.append(work)
+
+    def run_many(
+        self, w: bytes, u: Sequences, target: Array | None, state: Array | None, y: Array, threads: int
+    ) -> None:
+        starts = [0, *accumulate(u.lengths)]
+
+        def run_shard(shard: range) -> None:
+            for first, end in [(shard.start, shard.stop)] if self._batch else [(i, i + 1) for i in shard]:
+                rows = slice(starts[first], starts[end])
+                targets = None if target is None else target[rows]
+                states = None if state is None else state[first:end]
+                self.run(w, end - first, u.lengths[first], u.rows[rows], targets, states, y[rows])
+
+        if threads == 1:
+            run_shard(range(len(u.lengths)))
+        else:
+            shards.run_all(run_shard, shards.cut(u.lengths, self._lanes, self._cost), threads)
