@@ -15,6 +15,7 @@ from rnngen.runtime.arrays import Array, vector_bytes
 from rnngen.runtime.cache import Library
 from rnngen.runtime.jacobian import JacobianStream
 from rnngen.runtime.kernels import Kernels
+from rnngen.runtime.normal import normal_matrix
 from rnngen.runtime.samples import Job, Samples, allocate
 
 DEFAULT_MEMORY = 1 << 30
@@ -85,6 +86,10 @@ class Objective:
         A row is scaled by the root of its sample's weight, and is zero where the target is missing.
         """
         return self.jacobian_stream(w).whole()
+
+    def normal_matrix(self, w: ArrayLike) -> Array:
+        """J^T J in float64, without ever holding J."""
+        return normal_matrix(self.jacobian_stream(w), self.dtype, self.threads)
 
     def jacobian_stream(self, w: ArrayLike) -> JacobianStream:
         point = np.frombuffer(vector_bytes(w, self.size, self.dtype, "w"), self.dtype)

@@ -1,0 +1,90 @@
+"""Takes a network and the first measured outputs of a record; gives the likeliest state at its start.
+
+A few samples say little about slow or hidden states, so the estimate leans on the states seen in training.
+Derivatives are finite differences: predicting then needs no kernel but the simulation's.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rnngen.fitting.parts import StatePrior
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import Network
+
+_MOST_SAMPLES = 2000
+_MOST_FREE_DIRECTIONS = 256
+_STARTS, _ITERATIONS = 3, 40
+# A new record may start outside the cloud of training states: widen it, and give it some thickness.
+_WIDENING, _THICKNESS = 2.0, 0.03
+_NOISE_WITHOUT_PRIOR = 1e-3
+
+
+def estimate_state(
+    network: Network, w: Array, u: Array, y: Array, default: Array, prior: StatePrior | None
+) -> Array:
+    """u and y are in the network's units, and equally long. NaN in y is a missing sample."""
+    u, y = u[:_MOST_SAMPLES].astype(network.dtype), y[:_MOST_SAMPLES]
+    if not network.n_state or np.isnan(y).all():
+        return default
+    if prior is None:
+        prior = StatePrior(default[None], np.full(y.shape[1], _NOISE_WITHOUT_PRIOR), np.zeros(y.shape[1]))
+    rounding = float(np.finfo(network.dtype).eps)
+    center, basis = _directions(prior.states)
+    now, before, carried, spread = _whitening(y, prior, rounding)
+    targets = y.astype(network.dtype)
+
+    def residuals(z: Array) -> Array:
+        errors = (network.simulate(w, u, center + basis @ z, y=targets) - y).ravel()
+        return np.concatenate([(errors[now] - carried * errors[before]) / spread, z])
+
+    def cost(z: Array) -> float:
+        return float(np.nan_to_num(np.square(residuals(z)).sum(), nan=np.inf, posinf=np.inf))
+
+    def descend(z: Array) -> tuple[float, Array]:
+        lowest, step = cost(z), rounding**0.5
+        for _ in range(_ITERATIONS):
+            here = residuals(z)
+            slopes = np.column_stack([(residuals(z + move) - here) / step for move in step * np.eye(len(z))])
+            if not np.isfinite(slopes).all():
+                break
+            move = np.linalg.lstsq(slopes, -here, rcond=None)[0]
+            trials = (z + move * 0.25**halving for halving in range(8))
+            better = next((trial for trial in trials if cost(trial) < lowest), None)
+            if better is None:
+                break
+            z, gain, lowest = better, lowest - cost(better), cost(better)
+            if gain < 1e-3:
+                break
+        return lowest, z
+
+    with np.errstate(all="ignore"):
+        known = np.linalg.lstsq(basis, (np.vstack([default, center, prior.states]) - center).T, rcond=None)[0]
+        ranked = sorted(known.T, key=cost)
+        lowest, z = min((descend(z) for z in ranked[:_STARTS]), key=lambda found: found[0])
+    return np.asarray(center + basis @ z) if np.isfinite(lowest) else default
+
+
+def _directions(states: Array) -> tuple[Array, Array]:
+    """The prior is center + basis @ z, for a standard normal z."""
+    center, size = states.mean(axis=0), states.shape[1]
+    cloud = (states - center).T / np.sqrt(len(states))
+    spread = states.std(axis=0)
+    thickness = np.where(spread > 0, _THICKNESS * spread, 1.0 if len(states) == 1 else 0.0)
+    if size > _MOST_FREE_DIRECTIONS:
+        return center, _WIDENING * cloud
+    return center, _WIDENING * np.linalg.qr(np.vstack([cloud.T, np.diag(thickness)])).R.T
+
+
+def _whitening(y: Array, prior: StatePrior, rounding: float) -> tuple[Array, ...]:
+    """Model errors drift, so each is judged by what is new since the last one of its output.
+
+    Gives the flat positions of each sample and of the one before, the share carried over, and its error.
+    """
+    column, row = np.nonzero(~np.isnan(y).T)
+    now = row * y.shape[1] + column
+    follows = np.diff(column, prepend=-1) == 0
+    correlation = np.clip(prior.correlation, 0, 1 - 1e-9)[column]
+    carried = np.where(follows, correlation ** np.abs(np.diff(row, prepend=0)), 0.0)
+    least = 100 * rounding * (np.nanmax(np.abs(y)) or 1.0)
+    return now, np.roll(now, 1), carried, np.maximum(prior.noise[column] * np.sqrt(1 - carried**2), least)

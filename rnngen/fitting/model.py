@@ -1,0 +1,237 @@
+"""A trained model: takes inputs in physical units, gives outputs in physical units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnngen.errors import DataError, OptionError
+from rnngen.files import PathLike
+from rnngen.fitting.initial import estimate_state
+from rnngen.fitting.parts import Scaling, StatePrior, Training
+from rnngen.fitting.series import reads_targets
+from rnngen.optim import options
+from rnngen.runtime import arrays
+from rnngen.runtime.arrays import Array, Sequences
+from rnngen.runtime.network import Network
+from rnngen.spec.model import Spec
+
+FLOAT64 = np.dtype(np.float64)
+
+
+class Model:
+    """A network, its weights, and the scaling between it and the plant. Its arrays are read-only copies.
+
+    `state` is the network's flat state that `predict` starts from when it has no `y_init`.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        w: ArrayLike,
+        *,
+        input_scaling: Scaling | None = None,
+        output_scaling: Scaling | None = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        sample_time: float | None = None,
+        state: ArrayLike | None = None,
+        prior: StatePrior | None = None,
+        training: Training | None = None,
+    ) -> None:
+        nu, ny, n_state = network.n_inputs, network.n_outputs, network.n_state
+        self.network = network
+        self.w = _finite(w, (network.n_weights,), "w", network.dtype)
+        self.input_scaling = _scaling(input_scaling, nu, "the input")
+        self.output_scaling = _scaling(output_scaling, ny, "the output")
+        self.input_names = _names(input_names, nu, "u")
+        self.output_names = _names(output_names, ny, "y")
+        if sample_time is None:
+            sample_time = network.spec.sample_time
+        self.sample_time = None if sample_time is None else options.number("sample_time", sample_time)
+        self.state = _finite(
+            np.zeros(n_state) if state is None else state, (n_state,), "state", network.dtype
+        )
+        self.prior = prior and StatePrior(
+            _finite(prior.states, (max(len(prior.states), 1), n_state), "the prior's states"),
+            _finite(prior.noise, (ny,), "the prior's noise"),
+            _finite(prior.correlation, (ny,), "the prior's correlation"),
+        )
+        self.training = training
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(names) for names in (self.input_names, self.output_names))
+        return f"<Model of {outputs}{' from ' * bool(inputs)}{inputs}: {repr(self.network)[9:]}"
+
+    @property
+    def spec(self) -> Spec:
+        return self.network.spec
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """A copy of each parameter, by name."""
+        return self.network.unpack(self.w)
+
+    @property
+    def standard_errors(self) -> dict[str, Array] | None:
+        """By name, if `fit` worked them out. Infinite where the data do not decide a parameter."""
+        errors = self.training.standard_errors if self.training else None
+        return None if errors is None else self.network.unpack(errors)
+
+    @property
+    def reads_targets(self) -> bool:
+        """Whether measured outputs enter the equations, so that the model can look one step ahead."""
+        return reads_targets(self.spec)
+
+    def predict(
+        self, u: Any = None, y_init: Any = None, state: ArrayLike | None = None, return_state: bool = False
+    ) -> Any:
+        """The free-run outputs, (T, ny), for all of u: one sequence, a batch, a list or a DataFrame.
+
+        `y_init` holds the first measured outputs, which set the state. For a series with no input, `u` is
+        the number of samples. `state` is a flat state of the network, such as `return_state` gives.
+        """
+        if y_init is not None and state is not None:
+            raise OptionError("give y_init or state, not both: each sets the initial state")
+        measured = None if y_init is None else self._measured(y_init, "y_init")
+        inputs = self._inputs(u, measured)
+        count = len(inputs.lengths)
+        starts = arrays.states(self.state if state is None else state, count, len(self.state), FLOAT64)
+        if not np.isfinite(starts).all():
+            raise DataError("state must be finite")
+        targets = None
+        if measured is not None:
+            targets = np.full((len(inputs.rows), self.network.n_outputs), np.nan)
+            for i, (rows, known) in enumerate(_paired(inputs, measured)):
+                starts[i] = self._state_from(inputs.rows[rows], known)
+                targets[rows][: len(known)] = known
+        fed = inputs.like(targets) if targets is not None and self.reads_targets else None
+        outputs, last = self.network.simulate(self.w, inputs.like(inputs.rows), starts, True, y=fed)
+        if inputs.form == "list":
+            physical: Any = [self.output_scaling.to_physical(part) for part in outputs]
+        else:
+            physical = self.output_scaling.to_physical(outputs)
+        return (physical, last) if return_state else physical
+
+    def initial_state(self, u: Any, y_init: Any) -> Array:
+        """The state at the first sample of one sequence, as `predict` estimates it."""
+        measured = self._measured(y_init, "y_init")
+        inputs = self._inputs(u, measured)
+        if len(inputs.lengths) != 1:
+            raise DataError(f"initial_state takes one sequence, not {len(inputs.lengths)}")
+        ((_, known),) = _paired(inputs, measured)
+        return self._state_from(inputs.rows, known).astype(self.network.dtype)
+
+    def one_step(self, y: Any, u: Any = None) -> Any:
+        """Each sample of y, predicted from the measured ones before it."""
+        if not self.reads_targets:
+            raise OptionError(
+                f"{self.spec.name} never reads a measured output, so it can only run freely: use predict, "
+                "or a spec with target(y)(k-1) in its equations, such as narx_teacher"
+            )
+        measured = self._measured(y, "y")
+        inputs = self._inputs(u, measured)
+        measured.require_lengths_of(inputs, "y", "u")
+        # An estimated state would let later samples inform the first predictions.
+        start = self.state if self.prior is None else self.prior.states.mean(axis=0)
+        outputs = self.network.simulate(self.w, inputs.like(inputs.rows), start, y=inputs.like(measured.rows))
+        rows = arrays.sequences(outputs, self.network.n_outputs, FLOAT64, "y").rows
+        return inputs.like(self.output_scaling.to_physical(rows))
+
+    def forecast(self, y: Any, steps: int) -> Array:
+        """The `steps` samples that follow the series y."""
+        if self.network.n_inputs:
+            raise OptionError("this model has inputs: use predict(u, y_init=y), with the future inputs in u")
+        lengths = self._measured(y, "y").lengths
+        if len(lengths) != 1:
+            raise DataError(f"forecast takes one series, not {len(lengths)}")
+        outputs = self.predict(lengths[0] + options.count("steps", steps, least=0), y)
+        return np.asarray(outputs[lengths[0] :])
+
+    def save(self, path: PathLike) -> None:
+        """Writes one file, whole or not at all, which `rnngen.load` reads."""
+        from rnngen.fitting.modelfile import save
+
+        save(self, path)
+
+    def _state_from(self, u: Array, y: Array) -> Array:
+        return estimate_state(self.network, self.w, u[: len(y)], y, self.state, self.prior)
+
+    def _inputs(self, u: Any, measured: Sequences | None) -> Sequences:
+        width = self.network.n_inputs
+        if u is None or isinstance(u, Integral):
+            if width:
+                raise DataError(f"u must hold the inputs ({', '.join(self.input_names)}), not {u!r}")
+            if u is not None:
+                steps = options.count("the number of samples", u, least=0)
+                return Sequences(np.empty((steps, 0)), [steps], "one")
+            if measured is None:
+                raise DataError("say how many samples to predict, as in predict(100, y_init=y[:50])")
+            return Sequences(measured.rows[:, :0], measured.lengths, measured.form)
+        inputs = arrays.sequences(by_name(u, self.input_names, "u"), width, FLOAT64, "u")
+        inputs.require(np.isfinite(inputs.rows), "u", "inputs must be finite")
+        return Sequences(self.input_scaling.to_inner(inputs.rows), inputs.lengths, inputs.form)
+
+    def _measured(self, y: Any, name: str) -> Sequences:
+        given = arrays.sequences(by_name(y, self.output_names, name), len(self.output_names), FLOAT64, name)
+        given.require(~np.isinf(given.rows), name, "an output must be finite, or NaN if it is missing")
+        return Sequences(self.output_scaling.to_inner(given.rows), given.lengths, given.form)
+
+
+def _paired(inputs: Sequences, measured: Sequences) -> list[tuple[slice, Array]]:
+    """Each sequence's rows among the inputs, and its measured outputs."""
+    if len(measured.lengths) != len(inputs.lengths):
+        raise DataError(f"y_init has {len(measured.lengths)} sequences, but u has {len(inputs.lengths)}")
+    pairs, row, measured_row = [], 0, 0
+    for steps, known in zip(inputs.lengths, measured.lengths, strict=True):
+        if known > steps:
+            raise DataError(
+                f"y_init has {known} steps, but u has only {steps}: both start at the same sample"
+            )
+        pairs.append((slice(row, row + steps), measured.rows[measured_row : measured_row + known]))
+        row, measured_row = row + steps, measured_row + known
+    return pairs
+
+
+def by_name(values: Any, names: tuple[str, ...], role: str) -> Any:
+    """A DataFrame's columns go by name, so that another order is not silently misread."""
+    if isinstance(values, list | tuple) and any(hasattr(part, "columns") for part in values[:1]):
+        return [by_name(part, names, role) for part in values]
+    if not hasattr(values, "columns"):
+        return values
+    labels = {str(label): label for label in values.columns}
+    if all(name in labels for name in names):
+        return values[[labels[name] for name in names]]
+    if len(labels) != len(names) or any(name in labels for name in names):
+        raise DataError(f"{role} needs the columns {', '.join(names)}, but has {', '.join(labels)}")
+    return values
+
+
+def _finite(values: ArrayLike, shape: tuple[int, ...], name: str, dtype: np.dtype[Any] = FLOAT64) -> Array:
+    array = arrays.reals(values, dtype, name).copy()
+    if array.shape != shape:
+        raise DataError(f"{name} must have shape {shape}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise DataError(f"{name} must be finite")
+    array.flags.writeable = False
+    return array
+
+
+def _scaling(scaling: Scaling | None, width: int, role: str) -> Scaling:
+    scaling = scaling or Scaling.identity(width)
+    scale = _finite(scaling.scale, (width,), f"{role} scale")
+    if not scale.all():
+        raise DataError(f"{role} scale must not be zero")
+    return Scaling(_finite(scaling.offset, (width,), f"{role} offset"), scale)
+
+
+def _names(names: Sequence[str] | None, width: int, letter: str) -> tuple[str, ...]:
+    if names is None:
+        return (letter,) if width == 1 else tuple(f"{letter}{i + 1}" for i in range(width))
+    if isinstance(names, str) or len(names) != width or not all(isinstance(name, str) for name in names):
+        raise DataError(f"{letter} needs a list of {width} column names")
+    return tuple(names)
