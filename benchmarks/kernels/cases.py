@@ -38,6 +38,8 @@ def load(cell: str, sizes: dict[str, int]) -> Spec:
 def parse(text: str) -> Case:
     """A case such as "gru nh=20 nu=2 steps=500 batch=16 float32". Only the cell is required."""
     cell, *words = text.split()
+    if cell not in WRITERS:
+        raise ValueError(f"the peers have no form of {cell}; they have {', '.join(WRITERS)}")
     dtype = next((word for word in words if word in DTYPES), DTYPES[0])
     sizes = {name: int(size) for name, size in (word.split("=") for word in words if word != dtype)}
     steps, batch = sizes.pop("steps", 1000), sizes.pop("batch", 1)

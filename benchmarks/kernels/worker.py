@@ -20,6 +20,7 @@ from benchmarks.kernels.problem import Call, Problem
 
 # Calls are timed in bursts this long, so that reading the clock costs nothing.
 BURST_SECONDS = 1e-3
+LONG_CALL_SECONDS = 0.05
 
 
 def move_to(cores: Collection[int]) -> None:
@@ -91,8 +92,10 @@ class Worker:
             for row in rows:
                 call(row)
             end = time.perf_counter()
+            # The first call finds the caches cold, which only a long call can ignore.
+            warm = best < np.inf or end - start > LONG_CALL_SECONDS
             best = min(best, (end - start) / burst)
-            if end > deadline:
+            if warm and end > deadline:
                 gc.enable()
                 return best
             burst = max(1, int(BURST_SECONDS / best))

@@ -174,7 +174,7 @@ def offers(problem: Problem) -> Iterator[Offer]:
     if n_state:
         worthwhile = ("forward", "simulate", *(("gradient", "hvp") if case.batch == 1 else ()))
         for offer in sweeps(Forms(problem, unroll=4, batch_last=False), "scan, unroll 4"):
-            skip = "unrolling gains a tenth at most in Gauss-Newton products and in a batch's derivatives"
+            skip = "unrolling gains little in Gauss-Newton products and in a batch's derivatives"
             yield offer if offer.kernel in worthwhile else replace(offer, skip=skip)
 
     skip = "slower than linearize wherever there is a loop" if n_state else None
