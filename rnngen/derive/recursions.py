@@ -53,6 +53,7 @@ def derive(step: Step, train_state: bool = False) -> Recursions:
     curvature = replace(backward.mapped(psi), name=CURVATURE, reads=(FORWARD, BACKWARD, TANGENT))
     gauss, products = _reverse(GAUSS, step, tangent, residuals, residuals)
     local, _ = _reverse(LOCAL, step, tangent, residuals, build.source(SEED, SEED, 0, residuals.size))
+    local = replace(local, writes=tuple(replace(w, value=psi.bounded(w.value)) for w in local.writes))
     simulate = Sweep(SIMULATE, memories, writes, output=step.outputs)
     sweeps = (
         simulate,

@@ -10,6 +10,7 @@ from rnngen.ir import build
 from rnngen.ir.node import Node, Op, walk
 
 _MAY_BE_NON_FINITE = ("div", "pow", "exp", "log", "sqrt")
+_HUGE = 1e38  # finite in float32 too
 
 
 class Tangent:
@@ -69,6 +70,12 @@ class Tangent:
         return build.apply(
             "if_lt", build.apply("abs", factor), build.constant(math.inf), factor, build.constant(0)
         )
+
+    def bounded(self, slope: Node) -> Node:
+        """`slope` with a huge number for infinity, so that a plain product with zero is zero."""
+        if not self._at_risk(slope):
+            return slope
+        return build.apply("min", build.apply("max", slope, build.constant(-_HUGE)), build.constant(_HUGE))
 
     def _at_risk(self, root: Node) -> bool:
         if not self._guarded:
