@@ -123,6 +123,8 @@ class Body:
         return name
 
     def _is_ready(self, node: Node) -> bool:
+        if node in self._stores:
+            return False
         literal = node.op is Op.CONSTANT and node.size == 1
         return literal or node in self._places or node in self._variables or self.around.has(node)
 
