@@ -1,9 +1,22 @@
 """rnngen: a compiler for recurrent models."""
 
+from rnngen.adaptive import DivergenceError, Learner, online
 from rnngen.errors import Error
 from rnngen.fitting import Model, fit, load
 from rnngen.optim import minimize
 from rnngen.runtime.network import Network, compile
 from rnngen.runtime.objective import Objective
 
-__all__ = ["Error", "Model", "Network", "Objective", "compile", "fit", "load", "minimize"]
+__all__ = [
+    "DivergenceError",
+    "Error",
+    "Learner",
+    "Model",
+    "Network",
+    "Objective",
+    "compile",
+    "fit",
+    "load",
+    "minimize",
+    "online",
+]

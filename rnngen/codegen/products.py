@@ -61,8 +61,8 @@ def multiply(
     return f"{kernel}({', '.join(map(str, (*c, *a, *b, *dims, int(add))))});"
 
 
-def pack(prepare: Body, target: Place, matrix: Node, rows: int, columns: int) -> None:
-    """Packs straight from the underlying array where `matrix` is a strided view of one."""
+def strided(matrix: Node, rows: int, columns: int) -> tuple[Node, int, tuple[int, int]]:
+    """The array, start and strides of `matrix`: those of an underlying array where it is a view of one."""
     source, start, strides = matrix, 0, (columns, 1)
     if matrix.op is Op.GATHER:
         positions = matrix.indexes[0].positions.reshape(rows, columns)
@@ -70,6 +70,11 @@ def pack(prepare: Body, target: Place, matrix: Node, rows: int, columns: int) ->
         steps = [int(step.flat[0]) if step.size else 0 for step in (down, across)]
         if (down == steps[0]).all() and (across == steps[1]).all():
             source, start, strides = matrix.args[0], int(positions[0, 0]), (steps[0], steps[1])
+    return source, start, strides
+
+
+def pack(prepare: Body, target: Place, matrix: Node, rows: int, columns: int) -> None:
+    source, start, strides = strided(matrix, rows, columns)
     origin = prepare.place(source).address(start)
     prepare.lines.append(
         f"pack({target.address()}, {origin}, {strides[0]}, {strides[1]}, {rows}, {columns});"

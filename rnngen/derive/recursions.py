@@ -21,7 +21,7 @@ from rnngen.ir.index import Index
 from rnngen.ir.node import DIRECTION, WEIGHTS, Node, Op, make, walk
 from rnngen.ir.step import Step
 from rnngen.ir.sweep import BACKWARD, CURVATURE, FORWARD, GAUSS, LOCAL, SEED, SIMULATE, TANGENT, Sweep, Write
-from rnngen.spec.model import Memory
+from rnngen.spec.model import Memory, Spec
 
 _PSI = {WEIGHTS: DIRECTION, FORWARD: TANGENT, BACKWARD: CURVATURE}
 # Where these occur, an exact zero can meet a slope that is not finite.
@@ -40,10 +40,11 @@ class Recursions:
 def derive(step: Step, train_state: bool = False) -> Recursions:
     """Without `train_state`, memories that no weight reaches, such as past inputs, get no derivatives."""
     memories = step.spec.memories
-    writes = tuple(Write(memory, step.signals[memory.name]) for memory in memories)
+    values = {memory: step.signals[memory.name] for memory in memories}
+    writes = tuple(Write(memory, value) for memory, value in values.items())
     forward = Sweep(FORWARD, memories, writes, result=build.sum_of(build.total(step.loss)))
-    active = memories if train_state else _reached_by_weights(step)
-    psi = _psi(forward, active, own_loss=bool(step.spec.losses))
+    active = memories if train_state else reached_by({p.name for p in step.spec.parameters}, values)
+    psi = _psi(active, needs_guards(step.spec, forward.roots))
     moved = tuple(Write(memory, psi(step.signals[memory.name])) for memory in active)
     tangent = Sweep(TANGENT, active, moved, reads=(FORWARD,))
 
@@ -77,19 +78,23 @@ def derive(step: Step, train_state: bool = False) -> Recursions:
     return Recursions(step, {sweep.name: sweep for sweep in sweeps}, signals)
 
 
-def _reached_by_weights(step: Step) -> tuple[Memory, ...]:
-    leaves = {memory: walk([step.signals[memory.name]]) for memory in step.spec.memories}
-    reached: set[str] = set()
-
-    def carries_weights(node: Node) -> bool:
-        return node.label in reached if node.op is Op.WINDOW else node.op is Op.SOURCE and not node.varying
-
-    while more := {m.name for m in leaves if m.name not in reached and any(map(carries_weights, leaves[m]))}:
+def reached_by(parameters: set[str], values: Mapping[Memory, Node]) -> tuple[Memory, ...]:
+    """The memories whose values depend on these parameters, at once or after some steps."""
+    reads = {
+        memory: {node.label for node in walk([value]) if node.op is Op.WINDOW or node.name == WEIGHTS}
+        for memory, value in values.items()
+    }
+    reached = set(parameters)
+    while more := {m.name for m, labels in reads.items() if m.name not in reached and labels & reached}:
         reached |= more
-    return tuple(memory for memory in leaves if memory.name in reached)
+    return tuple(memory for memory in values if memory.name in reached)
 
 
-def _psi(forward: Sweep, active: tuple[Memory, ...], own_loss: bool) -> Tangent:
+def needs_guards(spec: Spec, roots: list[Node]) -> bool:
+    return bool(spec.losses) or any(node.calls(*_NEED_GUARDS) for node in walk(roots))
+
+
+def _psi(active: tuple[Memory, ...], guarded: bool) -> Tangent:
     names = {memory.name for memory in active}
 
     def of_leaf(leaf: Node) -> Node | None:
@@ -97,9 +102,7 @@ def _psi(forward: Sweep, active: tuple[Memory, ...], own_loss: bool) -> Tangent:
             return None
         return make(leaf.op, leaf.size, name=_PSI[leaf.name], label=leaf.label, dims=leaf.dims)
 
-    return Tangent(
-        of_leaf, guarded=own_loss or any(node.calls(*_NEED_GUARDS) for node in walk(forward.roots))
-    )
+    return Tangent(of_leaf, guarded)
 
 
 def _reverse(name: str, step: Step, tangent: Sweep, end: Node, seed: Node) -> tuple[Sweep, dict[Node, Node]]:

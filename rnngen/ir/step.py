@@ -27,7 +27,11 @@ class Step:
     signals: Mapping[str, Node]  # parameters, inputs and equations, by name
     outputs: Node
     residuals: Node  # scale * (outputs - target)
-    loss: Node  # this step's terms
+    losses: Mapping[str, Node]  # this step's terms, by output
+
+    @property
+    def loss(self) -> Node:
+        return build.concat([*self.losses.values()])
 
 
 def translate(spec: Spec) -> Step:
@@ -35,12 +39,12 @@ def translate(spec: Spec) -> Step:
     for equation in spec.equations:
         translator.signals[equation.name] = translator.node(equation.value)
     residuals = {name: translator.residual(name) for name in spec.outputs}
-    losses = [
-        translator.own_loss(name) if name in spec.losses else build.apply("half_square", residual)
+    losses = {
+        name: translator.own_loss(name) if name in spec.losses else build.apply("half_square", residual)
         for name, residual in residuals.items()
-    ]
+    }
     outputs = build.concat([translator.signals[name] for name in spec.outputs])
-    return Step(spec, translator.signals, outputs, build.concat([*residuals.values()]), build.concat(losses))
+    return Step(spec, translator.signals, outputs, build.concat([*residuals.values()]), losses)
 
 
 def _sources(array: str, sizes: Mapping[str, int]) -> dict[str, Node]:

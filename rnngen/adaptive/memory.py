@@ -1,0 +1,123 @@
+"""Takes a network, weights and settings; gives the C learner that holds them, with its arrays in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rnngen.adaptive.settings import Settings, by_weight, split
+from rnngen.codegen.learner.plan import Plan, column_heights, padded, weight_offsets
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.cache import PREFIX, Library, load_library
+from rnngen.runtime.network import Network
+from rnngen.runtime.samples import allocate
+from rnngen.spec.model import Spec
+
+if TYPE_CHECKING:
+    from rnngen.codegen.source import Source
+
+_CACHE_LINE = 64
+
+
+class Memory:
+    """`fields` are views of the struct in templates/learner/memory.h.j2, by name."""
+
+    def __init__(self, net: Network, w: Array, settings: Settings) -> None:
+        spec = net.spec
+        self.plan = settings.plan(spec, net.dtype.name)
+        self.library = _library(spec, self.plan)
+        ffi = self.library.ffi
+        struct = ffi.typeof("net_learner")
+        self._bytes = allocate(ffi.sizeof(struct) + _CACHE_LINE, np.uint8, "the learner")
+        self._bytes[:] = 0
+        self.pointer = ffi.cast("net_learner *", padded(self._bytes.ctypes.data, _CACHE_LINE))
+        start = -self._bytes.ctypes.data % _CACHE_LINE
+        self.fields: dict[str, Array] = {
+            name: np.frombuffer(
+                self._bytes, field.type.item.cname[0], field.type.length, start + field.offset
+            )
+            for name, field in struct.fields
+        }
+        offsets = weight_offsets(spec)
+        self.places = np.concatenate([offsets[p.name] + np.arange(p.size) for p in spec.parameters])
+        self.free = ~by_weight(spec, "fixed").astype(bool)
+        self.count = int(self.free.sum())
+        self.fields["w"][self.places] = w
+        self._first = _first_values(spec, settings, self.plan, self.free)
+        self.restart()
+
+    def restart(self) -> None:
+        with np.errstate(over="ignore"):
+            for name in self._first.keys() & self.fields.keys():
+                self.fields[name][: len(self._first[name])] = self._first[name]
+        p = self._first.get("p", np.empty(0)).astype(self.plan.dtype)
+        self.library.functions.net_restart(self.pointer, p.tobytes())
+
+    def snapshot(self) -> dict[str, Array]:
+        """What learning has changed, besides the weights, in a form that no vector width affects."""
+        return {name: self.fields[name][places] for name, places in self._changing().items()}
+
+    def restore(self, snapshot: Mapping[str, Array]) -> None:
+        for name, places in self._changing().items():
+            if snapshot[name].shape != places.shape:
+                raise ValueError(f"{name} has shape {snapshot[name].shape}, not {places.shape}")
+            self.fields[name][places] = snapshot[name]
+
+    def covariance(self) -> Array:
+        """Among the free weights, in float64."""
+        name = "half" if "half" in self.fields else "factor"
+        stored, places = self._triangle(name)
+        matrix = np.zeros(stored.shape)
+        matrix[stored] = self.fields[name][places]
+        if name == "factor":
+            matrix = (matrix * self.fields["d"][: self.count]) @ matrix.T / 2
+        return matrix + matrix.T
+
+    def _changing(self) -> dict[str, Array]:
+        fields, columns = self.fields, np.arange(self.count)
+        lanes, moving = self.library.functions.net_lanes(), self.library.functions.net_moving()
+        places = {name: columns for name in ("rate", "previous", "d") if name in fields}
+        places |= {name: np.arange(len(fields[name])) for name in ("state", "echo") if name in fields}
+        places |= {name: self._triangle(name)[1] for name in ("half", "factor") if name in fields}
+        if moving:
+            places["slopes"] = (
+                np.arange(moving)[:, None] * lanes + columns // lanes * lanes * moving + columns % lanes
+            )
+        return places
+
+    def _triangle(self, name: str) -> tuple[Array, Array]:
+        """Which elements of a square matrix are stored, and where."""
+        count = self.count
+        heights = column_heights(count, 1 if name == "half" else self.library.functions.net_lanes())
+        starts = np.cumsum([0, *heights])[:count]
+        stored = np.arange(count)[:, None] < column_heights(count, 1)[:count]
+        rows, columns = np.nonzero(stored)
+        return stored, starts[columns] + rows
+
+
+def _first_values(spec: Spec, settings: Settings, plan: Plan, free: Array) -> dict[str, Array]:
+    options = settings.options
+    values = {name: by_weight(spec, name)[free] for name in ("lower", "upper")}
+    if plan.method == "ekf":
+        return values | {"p": options["p"][free], "q": options["q"][free], "r": options["r"]}
+    rate, rho, (low, high) = options["rate"][free], options["rho"][free], options["rate_range"]
+    thetas = zip(spec.parameters, split(spec, options["second_order"]), strict=True)
+    return values | {
+        "rate": rate,
+        "least_rate": low * rate,
+        "most_rate": high * rate,
+        # A shared rate takes one root when it sums the gradients, and one when it moves.
+        "rho": np.sqrt(rho) if plan.adaptation == "shared" else rho,
+        "theta": np.concatenate([[], *(theta for p, theta in thetas if p.name in plan.second_order)]),
+    }
+
+
+def _library(spec: Spec, plan: Plan) -> Library:
+    def make_source() -> Source:
+        from rnngen.codegen.learner.source import generate
+
+        return generate(spec, plan, PREFIX)
+
+    return load_library(repr((spec.source, dict(spec.sizes), spec.sample_time, plan)), make_source)

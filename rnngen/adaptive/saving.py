@@ -1,0 +1,72 @@
+"""Learners in files: a NumPy .npz of plain arrays, one of which is a JSON description."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from rnngen import files
+from rnngen import spec as specs
+from rnngen.adaptive.learner import Learner, online
+from rnngen.errors import FileError
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import compile
+
+_KIND, _FORMAT = "rnngen learner", 1
+
+
+def save(learner: Learner, path: files.PathLike, extras: Mapping[str, Array] | None = None) -> None:
+    """`extras` are the caller's own arrays, which `load` gives back."""
+    spec, options = learner.net.spec, learner.settings.options
+    vectors = {name: value for name, value in options.items() if isinstance(value, np.ndarray)}
+    description = {
+        "kind": _KIND,
+        "format": _FORMAT,
+        "name": spec.name,
+        "spec": spec.source,
+        "sizes": dict(spec.sizes),
+        "sample_time": spec.sample_time,
+        "dtype": learner.net.dtype.name,
+        "method": learner.settings.method,
+        "options": {name: value for name, value in options.items() if name not in vectors},
+        "samples": learner.samples,
+    }
+    groups = {"option": vectors, "memory": learner.memory.snapshot(), "extra": extras or {}}
+    content = {f"{group}.{name}": x for group, members in groups.items() for name, x in members.items()}
+    content |= {"description": np.frombuffer(json.dumps(description).encode(), np.uint8), "w": learner.w}
+    with files.replacing(path) as stream:
+        np.savez(stream, **content)  # type: ignore[arg-type, unused-ignore]
+
+
+def load(path: files.PathLike) -> tuple[Learner, dict[str, Array]]:
+    try:
+        with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+            return _learner(archive, path), _group(archive, "extra")
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise FileError(f"{path} is damaged, or is not a saved learner: {error}") from error
+
+
+def _learner(archive: Mapping[str, Array], path: files.PathLike) -> Learner:
+    described = json.loads(archive["description"].tobytes())
+    if described["kind"] != _KIND:
+        raise ValueError(f"it holds a {described['kind']}")
+    if described["format"] > _FORMAT:
+        raise FileError(
+            f"{path} was saved by a newer rnngen (format {described['format']}). Upgrade to read it."
+        )
+    spec = specs.parse(described["spec"], described["name"], described["sizes"], described["sample_time"])
+    options = described["options"] | _group(archive, "option")
+    learner = online(compile(spec, dtype=described["dtype"]), archive["w"], described["method"], **options)
+    learner.memory.restore(_group(archive, "memory"))
+    learner.samples = int(described["samples"])
+    return learner
+
+
+def _group(archive: Mapping[str, Array], group: str) -> dict[str, Array]:
+    return {key.partition(".")[2]: archive[key] for key in archive if key.startswith(f"{group}.")}

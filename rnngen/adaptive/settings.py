@@ -1,0 +1,146 @@
+"""Takes a learner's options as users give them; gives a checked value for every weight, and the plan of its C."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rnngen.codegen.learner.plan import Plan, free_count
+from rnngen.errors import DataError, OptionError
+from rnngen.runtime.arrays import Array, reals
+from rnngen.spec.model import Parameter, Spec
+
+DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "rtrl": {"rate": 0.1, "adapt": None, "rho": 0.0, "rate_range": (1e-3, 100.0), "second_order": 0.0},
+    "ekf": {"p": 100.0, "q": 0.0, "r": 1.0, "factored": False},
+}
+_FLOAT64 = np.dtype(np.float64)
+# Process noise above this share of the first variance outweighs the rounding of a float64 covariance.
+_LEAST_DENSE_NOISE = 1e-12
+_MOST_SECOND_ORDER = 32
+_MOST_NUMBERS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`options` are as `online` takes them, but each of those that go by weight is a flat vector."""
+
+    method: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def plan(self, spec: Spec, dtype: str) -> Plan:
+        options, free = self.options, ~by_weight(spec, "fixed").astype(bool)
+        if self.method == "rtrl":
+            learns = zip(spec.parameters, split(spec, options["second_order"] * free), strict=True)
+            return Plan(
+                dtype, "rtrl", "", options["adapt"] or "", tuple(p.name for p, x in learns if x.any())
+            )
+        p, q = options["p"][free], options["q"][free]
+        if not q.any():
+            return Plan(dtype, "ekf", "factored")
+        dense = not options["factored"] and (q >= _LEAST_DENSE_NOISE * p).all()
+        return Plan(dtype, "ekf", "dense" if dense else "noisy")
+
+
+def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, Any]) -> Settings:
+    if not isinstance(method, str) or method not in DEFAULTS:
+        raise OptionError(f"method must be 'rtrl' or 'ekf', not {method!r}")
+    defaults = DEFAULTS[method]
+    for name in given.keys() - defaults.keys():
+        raise OptionError(f"{method} has no option {name}; it has {', '.join(defaults)}")
+    _check_size(spec, method)
+    options = {**defaults, **given}
+    for name in ("rate", "rho", "second_order", "p", "q"):
+        if name in options:
+            options[name] = _checked(_per_weight(spec, name, options[name], defaults[name]), name, dtype)
+    if method == "ekf":
+        options["r"] = _checked(_filled(options["r"], (spec.n_outputs,), "r"), "r", dtype, positive=True)
+        options["factored"] = bool(options["factored"])
+    else:
+        _settle_rtrl(spec, options, given)
+    return Settings(method, options)
+
+
+def _settle_rtrl(spec: Spec, options: dict[str, Any], given: Mapping[str, Any]) -> None:
+    if options["adapt"] is None and options["rho"].any():
+        options["adapt"] = "shared"
+    if options["adapt"] not in (None, "shared", "each"):
+        raise OptionError(f"adapt must be 'shared' or 'each', not {options['adapt']!r}")
+    if options["adapt"] and "rho" not in given:
+        raise OptionError("adapt needs rho, the rate at which the rates learn")
+    rates = given.get("rate")
+    if isinstance(rates, Mapping) and "*" in rates and np.isscalar(given.get("rho")):
+        # A parameter that is singled out for a rate of its own keeps it.
+        options["rho"] *= _per_weight(spec, "rate", dict.fromkeys(rates, 0) | {"*": 1}, 1)
+    options["rho"] *= options["rate"] > 0
+    low, high = options["rate_range"] = _filled(options["rate_range"], (2,), "rate_range")
+    if not 0 <= low <= 1 <= high < np.inf:
+        raise OptionError(
+            "rate_range must be two multiples of the first rate, around 1, such as (0.001, 100)"
+        )
+    parts = split(spec, options["second_order"])
+    if sum(len(part) for part in parts if part.any()) > _MOST_SECOND_ORDER:
+        raise OptionError(f"second_order is for gains and the like: {_MOST_SECOND_ORDER} weights at most")
+
+
+def _check_size(spec: Spec, method: str) -> None:
+    free = free_count(spec)
+    if not free:
+        raise OptionError(f"{spec.name} has no free weight, so there is nothing to learn")
+    moving = sum(m.size * m.depth for m in spec.memories if m.name not in spec.inputs)
+    if (needed := free * moving + (method == "ekf") * free**2 // 2) > _MOST_NUMBERS:
+        raise OptionError(
+            f"{method} on {free} free weights and {moving} states would keep {needed:.1e} numbers, "
+            f"past the limit of {_MOST_NUMBERS:.1e}. Use a smaller network, or fix some parameters."
+        )
+
+
+def by_weight(spec: Spec, attribute: str) -> Array:
+    return np.repeat([getattr(p, attribute) for p in spec.parameters], [p.size for p in spec.parameters])
+
+
+def split(spec: Spec, flat: Array) -> list[Array]:
+    return np.split(flat, np.cumsum([p.size for p in spec.parameters])[:-1])
+
+
+def named(spec: Spec, name: str, option: str) -> list[Parameter]:
+    """The parameter of this name, or the members of this family."""
+    found = [p for p in spec.parameters if name in (p.name, p.name.partition("[")[0])]
+    if not found:
+        names = ", ".join(p.name for p in spec.parameters)
+        raise OptionError(f"{option} names {name!r}, but the parameters of {spec.name} are {names}")
+    return found
+
+
+def _per_weight(spec: Spec, option: str, value: object, default: float) -> Array:
+    if not isinstance(value, Mapping):
+        return _filled(value, (spec.n_weights,), option)
+    chosen = {p.name: value.get("*", default) for p in spec.parameters}
+    # A member's own entry goes after its family's.
+    for name in sorted(value.keys() - {"*"}, key=lambda name: len(str(name))):
+        chosen |= {p.name: value[name] for p in named(spec, name, option)}
+    return np.concatenate(
+        [_filled(chosen[p.name], p.shape, f"{option} of {p.name}") for p in spec.parameters]
+    )
+
+
+def _filled(value: object, shape: tuple[int, ...], name: str) -> Array:
+    try:
+        array = reals(value, _FLOAT64, name)
+    except DataError as error:
+        raise OptionError(f"{name} must be a number or an array of numbers, not {value!r}") from error
+    if array.shape not in ((), shape):
+        raise OptionError(f"{name} must be one number or have shape {shape}, not {array.shape}")
+    return np.broadcast_to(array, shape).flatten()
+
+
+def _checked(values: Array, name: str, dtype: np.dtype[Any], positive: bool = False) -> Array:
+    limits = np.finfo(dtype)
+    wrong = ~((values >= (limits.tiny if positive else 0)) & (values <= limits.max))
+    if wrong.any():
+        rule = "above zero" if positive else "zero or more"
+        raise OptionError(f"{name} must be {rule} and finite in {dtype}, not {values[wrong][0]}")
+    return values

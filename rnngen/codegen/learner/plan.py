@@ -1,0 +1,45 @@
+"""What decides a learner's C besides its spec, and where its weights stand. Light to import."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rnngen.spec.model import Spec
+
+# The most lanes that a vector can have. Arrays are padded to it, so that their sizes suit every target.
+MOST_LANES = 16
+# The covariance is a triangle, stored in groups of this many columns of one height.
+GROUP = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`covariance` is "factored" (U-D), "noisy" (U-D with process noise) or "dense" (float64, with noise)."""
+
+    dtype: str
+    method: str  # "rtrl" or "ekf"
+    covariance: str = ""
+    adaptation: str = ""  # of the rates: "", "shared" or "each"
+    second_order: tuple[str, ...] = ()  # parameters that learn through the previous update
+
+
+def padded(count: int, multiple: int = MOST_LANES) -> int:
+    return -(-count // multiple) * multiple
+
+
+def free_count(spec: Spec) -> int:
+    return sum(p.size for p in spec.parameters if not p.fixed)
+
+
+def weight_offsets(spec: Spec) -> dict[str, int]:
+    """A learner's `w` has the free parameters, padding, then the fixed ones."""
+    offsets, ends = {}, {False: 0, True: padded(free_count(spec))}
+    for parameter in spec.parameters:
+        offsets[parameter.name] = ends[parameter.fixed]
+        ends[parameter.fixed] += parameter.size
+    return offsets
+
+
+def column_heights(columns: int, lanes: int) -> list[int]:
+    """The elements that each column of the covariance's triangle takes."""
+    return [padded(padded(j + 1, GROUP), lanes) for j in range(padded(columns, GROUP))]

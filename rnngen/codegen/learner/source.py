@@ -1,0 +1,83 @@
+"""Takes a spec and a plan; gives a learner's C.
+
+learner/memory.h.j2 declares what a learner keeps, and learner/sample.c.j2 learns from one sample.
+"""
+
+from __future__ import annotations
+
+import math
+
+from rnngen.codegen.learner.plan import (
+    GROUP,
+    MOST_LANES,
+    Plan,
+    column_heights,
+    free_count,
+    padded,
+    weight_offsets,
+)
+from rnngen.codegen.learner.step import StepWriter
+from rnngen.codegen.source import Source, render
+from rnngen.derive.measurements import measurements
+from rnngen.derive.sensitivity import sensitivity
+from rnngen.ir import build
+from rnngen.ir.step import translate
+from rnngen.spec.model import Spec
+
+
+def generate(spec: Spec, plan: Plan, prefix: str) -> Source:
+    context = learner_context(spec, plan, prefix)
+    declarations = render("learner/declarations.h.j2", **context)
+    return Source(render("learner/library.c.j2", **context), declarations, declarations)
+
+
+def learner_context(spec: Spec, plan: Plan, prefix: str) -> dict[str, object]:
+    """All that the templates in learner/ take."""
+    step, free, offsets = translate(spec), free_count(spec), weight_offsets(spec)
+    quantities, outputs = measurements(step) if plan.method == "ekf" else (build.sum_of(step.loss), [])
+    recursion = sensitivity(step, quantities, plan.second_order)
+    results = {"outputs": step.outputs} | ({"residuals": quantities} if outputs else {})
+    code = StepWriter(spec, recursion, plan.dtype).write(results)
+    gains = [offsets[name] + i for name in plan.second_order for i in range(step.signals[name].size)]
+
+    columns, moving = padded(free), sum(m.size * m.depth for m in recursion.tangents)
+    kept = {
+        "w": columns + spec.n_weights - free + MOST_LANES,
+        "state": sum(m.size * m.depth for m in recursion.values) + MOST_LANES,
+        "slopes": moving * columns,
+    }
+    if any(math.isfinite(bound) for p in spec.parameters if not p.fixed for bound in (p.lower, p.upper)):
+        kept |= {"lower": columns, "upper": columns}
+    scratch = {"rows": recursion.rows.size * columns, "change": columns, "scratch": code.scratch}
+    triangle = 0
+    if plan.method == "rtrl":
+        kept["rate"] = columns
+        if plan.adaptation:
+            kept |= dict.fromkeys(("rho", "least_rate", "most_rate", "previous"), columns)
+        if gains:
+            kept |= {"theta": len(gains), "echo": len(gains) * columns}
+    elif plan.covariance == "dense":
+        kept |= {"r": spec.n_outputs, "q": columns}
+        triangle = sum(column_heights(free, 1))
+    else:
+        kept |= {"r": spec.n_outputs, "d": columns, "factor": sum(column_heights(free, MOST_LANES))}
+        kept |= {"q": columns} if plan.covariance == "noisy" else {}
+        scratch["gain"] = columns
+    return {
+        "spec": spec,
+        "plan": plan,
+        "prefix": prefix,
+        "dtype": plan.dtype,
+        "batch": False,
+        "functions": code.functions | {"min", "max"},
+        "code": code,
+        "kept": {name: padded(size) for name, size in kept.items() if size},
+        "scratch": {name: padded(size) for name, size in scratch.items() if size},
+        "triangle": triangle,
+        "free": free,
+        "columns": columns,
+        "moving": moving,
+        "group": GROUP,
+        "measured_outputs": outputs,
+        "gains": gains,
+    }

@@ -1,0 +1,164 @@
+"""Takes a step and its sensitivities; gives the statements of one sample.
+
+The step's values run across units. Its tangents then run across lanes, in a loop over the weights.
+The weights change at every sample, so nothing is packed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rnngen.codegen.body import Body, Invariants, Store
+from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns
+from rnngen.codegen.learner.plan import MOST_LANES, free_count, padded, weight_offsets
+from rnngen.codegen.places import Layout, Place
+from rnngen.codegen.products import strided
+from rnngen.codegen.regions import Names
+from rnngen.codegen.storage import state_offsets
+from rnngen.derive.sensitivity import Sensitivity
+from rnngen.ir.node import WEIGHTS, Node, Op, walk
+from rnngen.ir.sweep import TANGENT
+from rnngen.spec.model import Memory, Spec
+
+# Temporaries on the stack, in elements; the rest go to the learner's scratch.
+_STACK_ELEMENTS, _LARGEST_ON_STACK = 1024, 128
+
+
+@dataclass
+class StepCode:
+    declarations: list[str] = field(default_factory=list)
+    values: list[str] = field(default_factory=list)
+    tangents: list[str] = field(default_factory=list)  # for the weights from `column` on
+    advance: list[str] = field(default_factory=list)
+    tables: dict[str, list[int]] = field(default_factory=dict)
+    scratch: int = 0
+    functions: set[str] = field(default_factory=set)
+
+
+class StepWriter:
+    """Also the surroundings of the tangents, which find every other value computed already."""
+
+    def __init__(self, spec: Spec, recursion: Sensitivity, dtype: str) -> None:
+        self.code, self.recursion, self.names = StepCode(), recursion, Names({})
+        self.count = free_count(spec)
+        self.weights = weight_offsets(spec)
+        self.columns = Columns(self.weights, self.count)
+        self.stack_left = _STACK_ELEMENTS
+        self.linear: set[Node] = set()
+        self.values = Body(Layout(False, dtype), self.names, Invariants(self._known, self._allocate_value))
+        self.tangents = _TangentBody(Layout(True, dtype), self.names, self)
+
+    def write(self, results: Mapping[str, Node]) -> StepCode:
+        """`results` go to the C arrays that they are named after, and the recursion's rows to `rows`."""
+        tangents = {memory: self.columns(node) for memory, node in self.recursion.tangents.items()}
+        rows = self.columns(self.recursion.rows)
+        nodes = walk([rows, *tangents.values()])
+        for node in nodes:
+            if node.name in (TANGENT, OWNER, VALUE) or not self.linear.isdisjoint(node.args):
+                self.linear.add(node)
+
+        factors = [x for node in nodes if node in self.linear for x in self._factors(node)]
+        factors += [term.values for term in self.columns.terms]
+        fresh = {memory: self._allocate_value(node) for memory, node in self.recursion.values.items()}
+        stores = [Store(node, fresh[memory]) for memory, node in self.recursion.values.items()]
+        stores += [Store(node, Place(name)) for name, node in results.items()]
+        self.values.emit(stores, needed=[x for x in factors if x.op is not Op.CONSTANT])
+        self._write_tangents(tangents, rows)
+
+        self.code.advance = _push("state", fresh, wide=False)
+        self.code.values, self.code.tangents = self.values.lines, self.tangents.lines
+        everything = walk([*nodes, *factors, *(store.value for store in stores)])
+        self.code.functions = {node.name for node in everything if node.op is Op.MAP}
+        return self.code
+
+    def _write_tangents(self, tangents: Mapping[Memory, Node], rows: Node) -> None:
+        fresh = {memory: self.allocate(node) for memory, node in tangents.items()}
+        result = self.allocate(rows)
+        self.tangents.emit([*(Store(node, fresh[m]) for m, node in tangents.items()), Store(rows, result)])
+        self.tangents.lines += [
+            f"for (int i = 0; i < {rows.size}; i++) v_store(rows + i * COLUMNS + column, {result.get('i')});",
+            *_push("slopes", fresh, wide=True),
+        ]
+
+    def _factors(self, node: Node) -> list[Node]:
+        """The values that a tangent needs in memory."""
+        if node.op is Op.PRODUCT and node.dims[2] == 1 and node.args[0] not in self.linear:
+            return [strided(node.args[0], *node.dims[:2])[0]]
+        return [arg for arg in node.args if arg not in self.linear]
+
+    def _known(self, node: Node) -> Place | None:
+        if node.op is Op.WINDOW:
+            return _past("state", list(self.recursion.values), node, wide=False)
+        if node.op is not Op.SOURCE:
+            return None
+        if node.name == ROW:
+            longest = max(node.size, len(self.code.tables.get("row_numbers", ())))
+            self.code.tables["row_numbers"] = list(range(longest))
+            return Place("row_numbers")
+        return Place(node.name, offset=self.weights[node.label] if node.name == WEIGHTS else node.dims[0])
+
+    def _allocate_value(self, node: Node) -> Place:
+        return self._temporary(node.size, wide=False)
+
+    def _temporary(self, size: int, wide: bool) -> Place:
+        name = self.names.fresh("a")
+        if size <= min(self.stack_left, _LARGEST_ON_STACK):
+            self.stack_left -= size
+            self.code.declarations.append(f"TEMPORARY({name}, {size}{' * LANES' * wide});")
+        else:
+            self.code.declarations.append(f"real *const {name} = scratch + {self.code.scratch};")
+            self.code.scratch += size * MOST_LANES if wide else padded(size) + MOST_LANES
+        return Place(name, wide)
+
+    def has(self, node: Node) -> bool:
+        return node not in self.linear or not node.args
+
+    def locate(self, node: Node) -> Place:
+        if node not in self.linear:
+            return self.values.place(node)
+        if node.op is Op.WINDOW:
+            return _past("slopes", list(self.recursion.tangents), node, wide=True)
+        term = self.columns.terms[int(node.label)]
+        if node.name == VALUE:
+            return Place(f"{self.values.place(term.values).address()} + column", wide=True)
+        name = f"owners{node.label}"
+        self.code.tables[name] = [*term.owners.tolist(), *[-1] * (padded(self.count) - self.count)]
+        return Place(f"{name} + column", wide=True)
+
+    def allocate(self, node: Node) -> Place:
+        return self._temporary(node.size, wide=True)
+
+    def packed(self, matrix: Node, rows: int, columns: int) -> None:
+        return None
+
+
+class _TangentBody(Body):
+    def _operation(self, node: Node) -> None:
+        if node.op is not Op.PRODUCT or node.dims[2] > 1 or not self.around.has(node.args[0]):
+            super()._operation(node)
+            return
+        x = self.place(node.args[1])
+        if not x.wide:  # The matrix is the tangent, and stands in memory.
+            super()._operation(node)
+            return
+        m, k, _ = node.dims
+        source, start, strides = strided(node.args[0], m, k)
+        matrix, y = self.place(source).address(start), self.result(node).address()
+        arguments = (y, "LANES", matrix, *strides, x.address(), "LANES", m, k, "LANES", 0)
+        self.lines.append(f"multiply({', '.join(map(str, arguments))});")
+
+
+def _past(array: str, memories: Sequence[Memory], window: Node, wide: bool) -> Place:
+    memory = next(memory for memory in memories if memory.name == window.label)
+    oldest = (memory.depth - window.dims[1]) * memory.size
+    return Place(array, wide, state_offsets(memories)[memory.name] + oldest)
+
+
+def _push(array: str, fresh: Mapping[Memory, Place], wide: bool) -> list[str]:
+    """Drops each memory's oldest value, and appends its new one."""
+    offsets, lanes = state_offsets(list(fresh)), " * LANES" * wide
+    return [
+        f"push({Place(array, wide, offsets[m.name]).address()}, {new.address()}, {m.size}{lanes}, {m.depth});"
+        for m, new in fresh.items()
+    ]
