@@ -39,7 +39,7 @@ class Surroundings(Protocol):
     def has(self, node: Node) -> bool: ...
     def locate(self, node: Node) -> Place: ...
     def allocate(self, node: Node) -> Place: ...
-    def packed(self, matrix: Node, rows: int, columns: int) -> Place | None: ...
+    def packed(self, matrix: Node, rows: int, columns: int) -> Place: ...
 
 
 class Body:
@@ -194,5 +194,5 @@ class Invariants:
     def allocate(self, node: Node) -> Place:
         return self._allocate(node)
 
-    def packed(self, matrix: Node, rows: int, columns: int) -> None:
-        return None
+    def packed(self, matrix: Node, rows: int, columns: int) -> Place:
+        raise AssertionError("only the products of a step are packed")

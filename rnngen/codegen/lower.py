@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from rnngen.codegen.places import Layout
+from rnngen.codegen.sums import SumOrder
 from rnngen.ir import build
 from rnngen.ir.index import Index, grid
 from rnngen.ir.node import Node, Op, walk
@@ -42,9 +44,9 @@ class Program:
         )
 
 
-def lower(program: Program) -> Program:
+def lower(program: Program, layout: Layout) -> Program:
     program = program.rewritten(_split_products).rewritten(_shape_totals)
-    return program.rewritten(_SumOrder(program)).rewritten(_fuse_multiply_add)
+    return program.rewritten(SumOrder(program.sweeps, layout)).rewritten(_fuse_multiply_add)
 
 
 def _split_products(_: Node, node: Node) -> Node:
@@ -111,40 +113,6 @@ def _addends(terms: Sequence[Node], may_open: Callable[[Node], bool]) -> list[No
         else:
             addends.append(term)
     return addends
-
-
-class _SumOrder:
-    """Adds last the term that the recurrence delivers last, so that the others do not lengthen its chain."""
-
-    def __init__(self, program: Program) -> None:
-        nodes = walk(program.roots)
-        self.uses = Counter([*program.roots, *(arg for node in nodes for arg in node.args)])
-        self.terms: dict[Node, list[Node]] = {}
-        self.lateness: dict[Node, int] = {}
-
-    def __call__(self, old: Node, node: Node) -> Node:
-        if node.calls("add") and node.varying and old.calls("add"):
-            terms = [
-                term
-                for before, arg in zip(old.args, node.args, strict=True)
-                for term in (self.terms.get(before, [arg]) if self.uses[before] == 1 else [arg])
-            ]
-            if len(terms) <= 16:
-                self.terms[old] = sorted(terms, key=self._lateness)
-                return build.add_all(self.terms[old], node.size)
-        return node
-
-    def _lateness(self, root: Node) -> int:
-        for node in walk([root], stop=self.lateness.__contains__):
-            if node not in self.lateness:
-                self.lateness[node] = self._after(node, max((self.lateness[a] for a in node.args), default=0))
-        return self.lateness[root]
-
-    @staticmethod
-    def _after(node: Node, latest: int) -> int:
-        if node.op is Op.WINDOW and node.dims[0] <= 1:
-            return 2
-        return latest + (4 if node.op is Op.PRODUCT else 1) if latest > 1 else int(node.varying)
 
 
 def _fuse_multiply_add(_: Node, node: Node) -> Node:

@@ -24,10 +24,7 @@ class Place:
         return replace(self, offset=self.offset + elements)
 
     def address(self, element: int | str = 0, step: str = "t") -> str:
-        if isinstance(element, int):
-            position = str(self.offset + element)
-        else:
-            position = offset_by(element, self.offset)
+        position = str(self.offset + element) if isinstance(element, int) else offset_by(element, self.offset)
         if self.wide and position != "0":
             position = f"({position}) * LANES" if " " in position else f"{position} * LANES"
         return offset_by(self.pointer.format(t=step), position)

@@ -6,24 +6,44 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rnngen.codegen.places import Place
+from rnngen.codegen.places import Layout, Place
 from rnngen.ir.node import Node, Op
 
 if TYPE_CHECKING:
     from rnngen.codegen.body import Body
 
 
+_SMALLEST_HOISTED_BYTES = 6 * 1024
+
+
+def runs_packed(node: Node, layout: Layout) -> bool:
+    """Whether a step's product goes to `matvec`. A few long rows are faster as dot products."""
+    if node.op is not Op.PRODUCT or node.args[0].varying or not node.varying:
+        return False
+    m, k, n = node.dims
+    return n == 1 and (layout.batch or not (m == 1 or (m <= 4 and k >= 16 * m)))
+
+
+def runs_hoisted(node: Node, layout: Layout) -> bool:
+    """Whether a product is worth running over a block of steps, if its vector is known beforehand.
+
+    A smaller matrix stays in the first-level cache, where a product per step is as fast.
+    """
+    return (
+        not layout.batch
+        and runs_packed(node, layout)
+        and node.size >= 8
+        and node.args[0].size * layout.itemsize >= _SMALLEST_HOISTED_BYTES
+    )
+
+
 def emit(body: Body, node: Node) -> None:
-    (left, right), (m, k, n) = node.args, node.dims
-    batch = body.layout.batch
-    few_long_rows = not batch and (m == 1 or (m <= 4 and k >= 16 * m))
-    if n == 1 and not few_long_rows and (packed := body.around.packed(left, m, k)):
-        x, y = body.place(right).address(), body.result(node).address()
-        body.lines.append(f"matvec({y}, {packed.address()}, {x}, {m}, {k});")
+    if runs_packed(node, body.layout):
+        _packed(body, node)
         return
-    a, b = body.place(left), body.place(right)
-    if batch:
-        _element_by_element(body, node, a, b)
+    (a, b), (m, k, n) = map(body.place, node.args), node.dims
+    if body.layout.batch:
+        element_by_element(body, node, a, b)
     elif n > 1:
         c = body.result(node).address()
         body.lines.append(multiply((c, n), (a.address(), k, 1), (b.address(), n), (m, k, n)))
@@ -34,13 +54,24 @@ def emit(body: Body, node: Node) -> None:
         body.lines.append(f"for (int j = 0; j < {m}; j++) {row}")
 
 
-def _element_by_element(body: Body, node: Node, a: Place, b: Place) -> None:
+def _packed(body: Body, node: Node) -> None:
+    m, k, _ = node.dims
+    packed = body.around.packed(node.args[0], m, k).address()
+    x, *addend = (body.place(arg).address() for arg in node.args[1:])
+    adds = "ADD_NOTHING" if not addend else "ADD_SIGNAL" if node.args[2].varying else "ADD_SHARED"
+    body.lines.append(
+        f"matvec({body.result(node).address()}, {packed}, {x}, {[x, *addend][-1]}, {adds}, {m}, {k});"
+    )
+
+
+def element_by_element(body: Body, node: Node, a: Place, b: Place) -> None:
     m, k, n = node.dims
     c = body.result(node)
+    term = f"{a.get(f'i * {k} + k')}, {b.get(f'k * {n} + j')}"
     body.lines += [
         f"for (int i = 0; i < {m}; i++) for (int j = 0; j < {n}; j++) {{",
         "    vec sum = v_splat(0);",
-        f"    for (int k = 0; k < {k}; k++) sum = v_fma({a.get(f'i * {k} + k')}, {b.get(f'k * {n} + j')}, sum);",
+        f"    for (int k = 0; k < {k}; k++) sum = v_fma({term}, sum);",
         "    " + c.put(f"i * {n} + j", "sum"),
         "}",
     ]

@@ -38,12 +38,12 @@ class Source:
 
 
 def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
-    recursions = derive(translate(spec), variant.train_state)
-    program = lower(Program(recursions.sweeps, captions_of(recursions)))
+    layout = Layout(variant.batch, variant.dtype)
+    recursions = derive(translate(spec, variant.complete), variant.train_state)
+    program = lower(Program(recursions.sweeps, captions_of(recursions)), layout)
     wanted = {name for kernel in variant.kernels for name in _SWEEPS_OF[kernel]}
     sweeps = [sweep for name, sweep in program.sweeps.items() if name in wanted]
     nodes = walk(root for sweep in sweeps for root in sweep.roots)
-    layout = Layout(variant.batch, variant.dtype)
     context = {
         "spec": spec,
         "prefix": prefix,

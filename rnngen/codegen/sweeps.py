@@ -23,8 +23,6 @@ from rnngen.spec.model import Memory, Spec
 
 # Temporaries on the stack, in elements; the rest go to the workspace.
 _STACK_ELEMENTS, _LARGEST_ON_STACK = 1024, 128
-# A smaller matrix stays in the first-level cache, where a product per step is as fast as one per block.
-_SMALLEST_HOISTED_BYTES = 6 * 1024
 _HOISTED_ROWS = 16
 
 
@@ -111,9 +109,7 @@ class _Writer:
         self.declarations.append(f"TEMPORARY({name}, {extent});")
         return Place(name, self.layout.batch)
 
-    def packed(self, matrix: Node, rows: int, columns: int) -> Place | None:
-        if matrix.varying:
-            return None
+    def packed(self, matrix: Node, rows: int, columns: int) -> Place:
         if (matrix, rows) not in self.panels:
             place = self.own.shared.array(self.names.fresh("panels"), f"PAD({rows}) * {columns}")
             products.pack(self.prepare, place, matrix, rows, columns)
@@ -136,11 +132,9 @@ class BlockWriter(_Writer):
 
     def _hoist_products(self) -> None:
         for node in self.duties.computed:
-            if node.op is not Op.PRODUCT or node.dims[2] > 1 or node.args[0].varying:
+            if not products.runs_hoisted(node, self.layout) or len(node.args) > 2:
                 continue
             (matrix, vector), (m, k, _) = node.args, node.dims
-            if m < 8 or matrix.size * self.layout.itemsize < _SMALLEST_HOISTED_BYTES:
-                continue
             x = self._stored(vector)
             if x and not (vector.op is Op.WINDOW and self.own.find(vector)):
                 y = self.hoisted[node] = self.own.scratch.slot(self.names.fresh("hoisted", node), m)

@@ -19,3 +19,4 @@ class Variant:
     kernels: tuple[str, ...]  # `gradient` includes the value
     batch: bool = False  # a vector's lanes are sequences, not units
     train_state: bool = False  # derivatives by the initial state too
+    complete: bool = False  # no target is missing, so no output stands in for one

@@ -183,6 +183,8 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     match node.op:
         case Op.MAP:
             return apply(node.name, *args)
+        case Op.PRODUCT if len(args) > 2:
+            return make(Op.PRODUCT, node.size, tuple(args), dims=node.dims)
         case Op.PRODUCT:
             return product(args[0], args[1], *node.dims)
         case Op.GATHER:

@@ -19,7 +19,7 @@ class Op(Enum):
     SOURCE = auto()  # elements from dims[0] on of the array `name`, which the user calls `label`
     WINDOW = auto()  # the memory `label` in the sweep `name`, from lag dims[1] (oldest) to lag dims[0]
     MAP = auto()  # the function `name`, element by element; an argument of size 1 broadcasts
-    PRODUCT = auto()  # an (m, k) matrix times a (k, n) matrix; dims is (m, k, n)
+    PRODUCT = auto()  # an (m, k) matrix times a (k, n) matrix; dims is (m, k, n); lowering may add an addend
     GATHER = auto()  # args[0] at indexes[0]
     SCATTER = auto()  # zeros, with each argument added at its index: concatenation, padding and sums
     TOTAL = auto()  # the sum of the arguments over all steps and sequences
@@ -103,7 +103,7 @@ def _verify(node: Node) -> None:
             fits = set(sizes) <= {1, node.size} and node.size in sizes
         case Op.PRODUCT:
             m, k, n = node.dims
-            fits = [*sizes, node.size] == [m * k, k * n, m * n]
+            fits = [*sizes[:2], node.size] == [m * k, k * n, m * n] and sizes[2:] in ([], [m * n])
         case Op.SCATTER:
             fits = sizes == [len(index) for index in node.indexes]
         case Op.TOTAL:

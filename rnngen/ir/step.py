@@ -34,8 +34,9 @@ class Step:
         return build.concat([*self.losses.values()])
 
 
-def translate(spec: Spec) -> Step:
-    translator = _Translator(spec)
+def translate(spec: Spec, complete: bool = False) -> Step:
+    """`complete` promises that no target is missing."""
+    translator = _Translator(spec, complete)
     for equation in spec.equations:
         translator.signals[equation.name] = translator.node(equation.value)
     residuals = {name: translator.residual(name) for name in spec.outputs}
@@ -57,8 +58,8 @@ def _sources(array: str, sizes: Mapping[str, int]) -> dict[str, Node]:
 
 
 class _Translator:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, complete: bool) -> None:
+        self.spec, self.complete = spec, complete
         weights = _sources(WEIGHTS, {parameter.name: parameter.size for parameter in spec.parameters})
         self.signals = weights | _sources(INPUT, spec.inputs)
         self.targets = _sources(TARGET, spec.outputs)
@@ -91,7 +92,8 @@ class _Translator:
                 return self._taps(expr)
             case model.Target():
                 target = self.targets[expr.name]
-                return build.apply("if_eq", target, target, target, self.signals[expr.name])
+                stand_in = target if self.complete else self.signals[expr.name]
+                return build.apply("if_eq", target, target, target, stand_in)
             case model.Call():
                 args = [self._broadcast(operand, expr.shape) for operand in expr.operands]
                 return _multiply(*args) if expr.function == "mul" else build.apply(expr.function, *args)

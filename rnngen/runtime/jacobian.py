@@ -14,14 +14,14 @@ from rnngen.runtime.samples import Job, Samples, allocate
 class JacobianStream:
     """A row has the weights' columns and, if initial states are trained, those of its own sequence's."""
 
-    def __init__(self, kernels: Kernels, samples: Samples, point: Array) -> None:
+    def __init__(self, kernels: Kernels, samples: Samples, point: Array, complete: bool) -> None:
         spec = kernels.spec
         self.n_weights, self.n_outputs = spec.n_weights, spec.n_outputs
         self.n_state = spec.n_state if len(point) > spec.n_weights else 0
         self.lengths = samples.lengths
         if self.n_state:
             samples = replace(samples, state=point[spec.n_weights :].reshape(samples.state.shape))
-        self._library = library = kernels.library(("jacobian",), train_state=self.n_state > 0)
+        self._library = library = kernels.library(("jacobian",), False, self.n_state > 0, complete)
         self._job = Job(library, samples, range(len(samples.lengths)))
         self._point = point
         work = allocate(library.functions.net_jacobian_bytes(), np.uint8, "the Jacobian's recursion")

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rnngen.codegen.variant import Variant
+from rnngen.runtime.arrays import Array
 from rnngen.runtime.cache import PREFIX, Library, load_library
+from rnngen.runtime.pieces import FEWEST_STEPS, Pieces, cut_into_pieces
+from rnngen.spec.horizon import horizon_of, reads_targets
 from rnngen.spec.model import Spec
 
 if TYPE_CHECKING:
@@ -19,9 +23,18 @@ class Kernels:
     def __init__(self, spec: Spec, dtype: np.dtype[Any]) -> None:
         self.spec = spec
         self.dtype = dtype
+        self._libraries: dict[tuple[object, ...], Library] = {}
 
-    def library(self, kernels: tuple[str, ...], batch: bool = False, train_state: bool = False) -> Library:
-        spec, variant = self.spec, Variant(self.dtype.name, kernels, batch, train_state)
+    def library(
+        self, kernels: tuple[str, ...], batch: bool = False, train_state: bool = False, complete: bool = False
+    ) -> Library:
+        choice = (kernels, batch, train_state, complete)
+        if choice not in self._libraries:
+            self._libraries[choice] = self._load(Variant(self.dtype.name, *choice))
+        return self._libraries[choice]
+
+    def _load(self, variant: Variant) -> Library:
+        spec = self.spec
 
         def make_source() -> Source:
             # sympy and Jinja are slow to import, and a cached library needs neither.
@@ -30,6 +43,23 @@ class Kernels:
             return generate(spec, variant, PREFIX)
 
         return load_library(repr((spec.source, dict(spec.sizes), spec.sample_time, variant)), make_source)
+
+    def is_complete(self, targets: Array | None) -> bool:
+        """Whether the spec reads targets and none is missing. Other specs have one kernel for both cases."""
+        return self._reads_targets and targets is not None and not np.isnan(targets).any()
+
+    def pieces(self, steps: int, complete: bool) -> Pieces | None:
+        """How to run one sequence as a batch, if that is exact and pays."""
+        horizon = self._horizons[complete] if steps >= FEWEST_STEPS else None
+        return None if horizon is None else cut_into_pieces(steps, horizon)
+
+    @cached_property
+    def _reads_targets(self) -> bool:
+        return reads_targets(self.spec)
+
+    @cached_property
+    def _horizons(self) -> list[int | None]:
+        return [horizon_of(self.spec, complete) for complete in (False, True)]
 
     def suits_batch(self, lengths: Sequence[int]) -> bool:
         """Whether enough sequences of one length fill a vector's lanes."""

@@ -22,6 +22,9 @@ from rnngen.runtime.shards import thread_count
 from rnngen.runtime.simulator import Simulator
 from rnngen.spec.model import Spec
 
+# A simulation cuts and joins its pieces on every call, which a short one does not repay.
+_FEWEST_IN_PIECES = 2000
+
 
 def compile(
     spec: str | PathLike[str] | Spec,
@@ -46,6 +49,7 @@ class Network:
         self.n_inputs, self.n_outputs = spec.n_inputs, spec.n_outputs
         self.n_weights, self.n_state = spec.n_weights, spec.n_state
         self.kernels = Kernels(spec, dtype)
+        self._simulators: dict[tuple[bool, bool], Simulator] = {}
 
     def __repr__(self) -> str:
         sizes = "".join(f" {name}={size}" for name, size in self.spec.sizes.items())
@@ -110,24 +114,59 @@ class Network:
         """
         dtype = self.dtype
         weights = arrays.vector_bytes(w, self.n_weights, dtype, "w")
+        # A short call on one plain array would spend most of its time in the general checks.
+        plain = type(u) is np.ndarray and u.dtype is dtype and u.ndim == 2 and u.flags.c_contiguous
+        if plain and y is None and state is None and not return_state:
+            steps, width = u.shape
+            if width == self.n_inputs and (
+                steps < _FEWEST_IN_PIECES or not self.kernels.pieces(steps, False)
+            ):
+                outputs = np.empty((steps, self.n_outputs), dtype)
+                self._plain.run(weights, 1, steps, u, None, None, outputs)
+                return outputs
+
         inputs = arrays.sequences(u, self.n_inputs, dtype, "u")
-        lengths = inputs.lengths
         targets = carried = None
         if y is not None:
             given = arrays.sequences(y, self.n_outputs, dtype, "y")
             given.require_lengths_of(inputs, "y", "u")
             targets = given.rows
         if return_state or state is not None:
-            carried = arrays.states(state, len(lengths), self.n_state, dtype)
-        outputs = np.empty((len(inputs.rows), self.n_outputs), dtype)
-        if len(lengths) == 1:
-            self._single.run(weights, 1, lengths[0], inputs.rows, targets, carried, outputs)
-        else:
-            simulator = self._batch if self.kernels.suits_batch(lengths) else self._single
-            simulator.run_many(weights, inputs, targets, carried, outputs, thread_count(threads))
+            carried = arrays.states(state, len(inputs.lengths), self.n_state, dtype)
+        outputs = inputs.like(self._run(weights, inputs.rows, inputs.lengths, targets, carried, threads))
         if carried is not None and return_state:
-            return inputs.like(outputs), carried[0] if inputs.form == "one" else carried
-        return inputs.like(outputs)
+            return outputs, carried[0] if inputs.form == "one" else carried
+        return outputs
+
+    def _run(
+        self,
+        w: bytes,
+        u: Array,
+        lengths: list[int],
+        targets: Array | None,
+        state: Array | None,
+        threads: int | None,
+    ) -> Array:
+        kernels = self.kernels
+        complete = targets is not None and kernels.is_complete(targets)
+        alone = len(lengths) == 1
+        if (
+            alone
+            and state is None
+            and len(u) >= _FEWEST_IN_PIECES
+            and (pieces := kernels.pieces(len(u), complete))
+        ):
+            targets = None if targets is None else pieces.split(targets)
+            return pieces.join(
+                self._run(w, pieces.split(u), [pieces.length] * pieces.count, targets, None, threads)
+            )
+        outputs = np.empty((len(u), self.n_outputs), self.dtype)
+        simulator = self._simulator(not alone and kernels.suits_batch(lengths), complete)
+        if alone and threads is None:
+            simulator.run(w, 1, len(u), u, targets, state, outputs)
+        else:
+            simulator.run_many(w, lengths, u, targets, state, outputs, threads)
+        return outputs
 
     def objective(
         self,
@@ -148,10 +187,11 @@ class Network:
         samples = check_samples(self.spec, self.dtype, u, y, sample_weight, state)
         return Objective(self.kernels, samples, train_state, thread_count(threads), memory)
 
-    @cached_property
-    def _single(self) -> Simulator:
-        return Simulator(self.kernels, batch=False)
+    def _simulator(self, batch: bool, complete: bool) -> Simulator:
+        if (batch, complete) not in self._simulators:
+            self._simulators[batch, complete] = Simulator(self.kernels, batch, complete)
+        return self._simulators[batch, complete]
 
     @cached_property
-    def _batch(self) -> Simulator:
-        return Simulator(self.kernels, batch=True)
+    def _plain(self) -> Simulator:
+        return self._simulator(batch=False, complete=False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import threading
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -22,15 +24,32 @@ DEFAULT_MEMORY = 1 << 30
 _AFTER_NOTHING, _AFTER_VALUE, _AFTER_GRADIENT = range(3)
 
 
-class _Shard:
-    """Some sequences, with a workspace and a result of their own."""
+# Takes w, v and what has run at w already; gives the loss if the kernel has one.
+_Call = Callable[[bytes, bytes | None, int], Any]
 
-    def __init__(self, library: Library, job: Job, budget: int, result: Array) -> None:
-        job.c.budget = budget
-        job.point("work", allocate(library.functions.net_objective_bytes(job.c), np.uint8, "the tape"))
-        self.job = job
-        self.result = library.ffi.from_buffer(result)
-        self.loss = 0.0
+
+def _bind(library: Library, kernel: str, job: Job, result: Any) -> _Call:
+    function, data = getattr(library.functions, f"net_{kernel}"), job.c
+    if kernel == "value":
+        return lambda w, v, after: function(data, w)
+    if kernel == "gradient":
+        return lambda w, v, after: function(data, w, result, after)
+    return lambda w, v, after: function(data, w, v, result, after)
+
+
+def _together(calls: list[_Call], threads: int) -> _Call:
+    """Runs every shard, and adds their losses in a fixed order."""
+
+    def call(w: bytes, v: bytes | None, after: int) -> float:
+        losses = [0.0] * len(calls)
+
+        def run(number: int) -> None:
+            losses[number] = calls[number](w, v, after) or 0.0
+
+        shards.run_all(run, range(len(calls)), threads)
+        return sum(losses)
+
+    return calls[0] if len(calls) == 1 else call
 
 
 class Objective:
@@ -54,9 +73,10 @@ class Objective:
         )
         self._kernels, self._samples = kernels, samples
         self._train_state = self.size > self.n_weights
+        self._complete = kernels.is_complete(samples.target)
         self._memory = int(memory or DEFAULT_MEMORY)
         self._lock = threading.Lock()
-        self._functions: dict[str, Any] = {}
+        self._calls: dict[str, _Call] = {}
         self._point, self._after = b"", _AFTER_NOTHING
         self._state_direction, self._state_result = np.zeros((2, *samples.state.shape), self.dtype)
 
@@ -93,31 +113,17 @@ class Objective:
 
     def jacobian_stream(self, w: ArrayLike) -> JacobianStream:
         point = np.frombuffer(vector_bytes(w, self.size, self.dtype, "w"), self.dtype)
-        return JacobianStream(self._kernels, self._samples, point)
+        return JacobianStream(self._kernels, self._samples, point, self._complete)
 
     def _evaluate(self, kernel: str, w: ArrayLike, v: bytes | None, leaves: int) -> float:
         point = vector_bytes(w, self.size, self.dtype, "w")
-        function = self._functions.get(kernel) or self._load(kernel)
+        call = self._calls.get(kernel) or self._load(kernel)
         after = self._after if point == self._point else _AFTER_NOTHING
         # An interrupt must not leave a half-written tape on record.
         self._after = _AFTER_NOTHING
         if self._train_state:
             self._unpack_states(point, v)
-
-        def run(shard: _Shard) -> None:
-            if v is not None:
-                function(shard.job.c, point, v, shard.result, after)
-            elif kernel == "gradient":
-                shard.loss = function(shard.job.c, point, shard.result, after)
-            else:
-                shard.loss = function(shard.job.c, point)
-
-        if len(self._shards) == 1:
-            run(self._shards[0])
-            loss = self._shards[0].loss
-        else:
-            shards.run_all(run, self._shards, self.threads)
-            loss = sum(shard.loss for shard in self._shards)
+        loss: float = call(point, v, after)
         self._point, self._after = point, after if after > leaves else leaves
         return loss
 
@@ -127,36 +133,45 @@ class Objective:
                 states.flat = np.frombuffer(vector, self.dtype)[self.n_weights :]
 
     def _result(self) -> Array:
-        if len(self._shards) == 1:
-            weights: Array = self._results[0].copy()
-        else:
+        weights = self._results[0].copy()
+        if len(self._results) > 1:
             with np.errstate(all="ignore"):
-                weights = self._results.sum(axis=0)
+                for other in self._results[1:]:
+                    weights += other
         return np.concatenate([weights, self._state_result.ravel()]) if self._train_state else weights
 
-    def _load(self, kernel: str) -> Any:
+    def _load(self, kernel: str) -> _Call:
         """Moves to a library that has this kernel too. Kernels that share a tape must share a library."""
-        wanted = tuple(
-            name for name in ("gradient", "hvp", "gnvp") if name in ("gradient", kernel, *self._functions)
-        )
+        wanted = ("gradient", *(name for name in ("hvp", "gnvp") if name == kernel or name in self._calls))
         kernels, samples = self._kernels, self._samples
+        alone = len(samples.lengths) == 1 and not self._train_state
+        if pieces := alone and kernels.pieces(samples.lengths[0], self._complete):
+            samples = samples.in_pieces(pieces)
         batch = kernels.suits_batch(samples.lengths)
-        library = kernels.library(wanted, batch, self._train_state)
+        library = kernels.library(wanted, batch, self._train_state, self._complete)
         runs = shards.cut(
             samples.lengths, library.functions.net_lanes(), 2 * kernels.nanoseconds_per_step(batch)
         )
-        self._functions, self._after = {}, _AFTER_NOTHING
-        self._results = np.zeros((len(runs), self.n_weights), self.dtype)
-        self._shards: list[_Shard] = []
-        for run, result in zip(runs, self._results, strict=True):
-            job = Job(library, samples, run)
-            if self._train_state:
-                job.point("state_direction", self._state_direction[run.start : run.stop])
-                job.point("state_result", self._state_result[run.start : run.stop])
-            self._shards.append(_Shard(library, job, max(self._memory // len(runs), 1), result))
-        self._library = library
-        self._functions = {name: getattr(library.functions, f"net_{name}") for name in ("value", *wanted)}
-        return self._functions[kernel]
+        # The old tapes go before the new ones come.
+        self._calls, self._after = {}, _AFTER_NOTHING
+        self._jobs: list[Job] = []
+        self._jobs += [self._job(library, samples, run, max(self._memory // len(runs), 1)) for run in runs]
+        self._results: list[Array] = [np.zeros(self.n_weights, self.dtype) for _ in runs]
+        bound = list(zip(self._jobs, map(library.ffi.from_buffer, self._results), strict=True))
+        self._calls = {
+            name: _together([_bind(library, name, *shard) for shard in bound], self.threads)
+            for name in ("value", *wanted)
+        }
+        return self._calls[kernel]
+
+    def _job(self, library: Library, samples: Samples, run: range, budget: int) -> Job:
+        job = Job(library, samples, run)
+        job.c.budget = min(budget, sys.maxsize)
+        job.point("work", allocate(library.functions.net_objective_bytes(job.c), np.uint8, "the tape"))
+        if self._train_state:
+            job.point("state_direction", self._state_direction[run.start : run.stop])
+            job.point("state_result", self._state_result[run.start : run.stop])
+        return job
 
     def _per_entry(self, kernels: Kernels, field: str, default: float) -> Array | None:
         """A parameter attribute for each entry of the vector, or None if no parameter sets it."""

@@ -11,6 +11,7 @@ from rnngen.errors import DataError
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.cache import Library
+from rnngen.runtime.pieces import Pieces
 from rnngen.spec.model import Spec
 
 
@@ -24,6 +25,18 @@ class Samples:
     target: Array
     scale: Array | None  # roots of the sample weights
     state: Array
+
+    def in_pieces(self, pieces: Pieces) -> Samples:
+        """The one sequence as a batch with the same loss."""
+        scale = pieces.split(np.ones_like(self.target) if self.scale is None else self.scale) * pieces.owned()
+        return Samples(
+            [pieces.length] * pieces.count,
+            np.arange(pieces.count + 1, dtype=np.uintp) * pieces.length,
+            pieces.split(self.u),
+            pieces.split(self.target),
+            scale,
+            self.state.repeat(pieces.count, axis=0),
+        )
 
 
 def check_samples(spec: Spec, dtype: np.dtype[Any], u: Any, y: Any, weight: Any, state: Any) -> Samples:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from rnngen.runtime import shards
-from rnngen.runtime.arrays import Array, Sequences
+from rnngen.runtime.arrays import Array
 from rnngen.runtime.kernels import Kernels
 
 
 class Simulator:
     """One vector layout's kernel, and the workspaces that no thread is using."""
 
-    def __init__(self, kernels: Kernels, batch: bool) -> None:
-        library = kernels.library(("simulate",), batch)
+    def __init__(self, kernels: Kernels, batch: bool, complete: bool) -> None:
+        library = kernels.library(("simulate",), batch, False, complete)
         self._batch = batch
         self._simulate = library.functions.net_simulate
         self._pointer, self._null = library.ffi.from_buffer, library.ffi.NULL
@@ -41,18 +41,28 @@ class Simulator:
         self._idle.append(work)
 
     def run_many(
-        self, w: bytes, u: Sequences, target: Array | None, state: Array | None, y: Array, threads: int
+        self,
+        w: bytes,
+        lengths: list[int],
+        u: Array,
+        target: Array | None,
+        state: Array | None,
+        y: Array,
+        threads: int | None,
     ) -> None:
-        starts = [0, *accumulate(u.lengths)]
+        """Sequences whose rows stand end to end, on as many threads as pay."""
+        workers = shards.thread_count(threads)
+        cut = shards.cut(lengths, self._lanes, self._cost) if workers > 1 else [range(len(lengths))]
+        if self._batch and len(cut) == 1:
+            self.run(w, len(lengths), lengths[0], u, target, state, y)
+            return
+        starts = [0, *accumulate(lengths)]
 
         def run_shard(shard: range) -> None:
             for first, end in [(shard.start, shard.stop)] if self._batch else [(i, i + 1) for i in shard]:
                 rows = slice(starts[first], starts[end])
                 targets = None if target is None else target[rows]
                 states = None if state is None else state[first:end]
-                self.run(w, end - first, u.lengths[first], u.rows[rows], targets, states, y[rows])
+                self.run(w, end - first, lengths[first], u[rows], targets, states, y[rows])
 
-        if threads == 1:
-            run_shard(range(len(u.lengths)))
-        else:
-            shards.run_all(run_shard, shards.cut(u.lengths, self._lanes, self._cost), threads)
+        shards.run_all(run_shard, cut, workers)
