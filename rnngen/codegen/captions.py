@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import textwrap
+from dataclasses import replace
+
 from rnngen.codegen.lower import Caption
+from rnngen.derive.listing import list_equations
 from rnngen.derive.recursions import Recursions
-from rnngen.ir.node import Node
+from rnngen.ir.node import Node, Op
+from rnngen.ir.printer_notation import TEXT
+
+_LONGEST_EQUATION = 200
 
 
 def captions_of(recursions: Recursions) -> dict[Node, Caption]:
+    """The equations of `rnngen derive`, whose legend explains them. A node's first name is its own."""
     captions: dict[Node, Caption] = {}
-    for sweep, signals in recursions.signals.items():
-        for name, node in signals.items():
-            captions.setdefault(node, Caption(name, comment(f"{sweep} {name}")))
+    for statements in list_equations(recursions).values():
+        for statement in statements:
+            if statement.node not in captions and statement.node.op is not Op.CONSTANT:
+                equation = f"{TEXT.write(statement.symbol)} = {TEXT.write(statement.value)}"
+                short = textwrap.shorten(equation, _LONGEST_EQUATION, placeholder=" ...")
+                name = TEXT.write(replace(statement.symbol, step=None))
+                captions[statement.node] = Caption(name, comment(short))
     return captions
 
 

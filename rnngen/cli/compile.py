@@ -1,0 +1,60 @@
+"""Write a spec's kernels as C: DIR/NAME.c and DIR/NAME.h.
+
+The two files build alone, as C99, and take the weights as an argument. The header describes each function.
+
+example: rnngen compile lstm -D nh=20 --dtype float32 -o out
+"""
+
+import argparse
+import re
+from pathlib import Path
+
+from rnngen import files
+from rnngen.cli import options
+from rnngen.codegen.variant import KERNELS, Variant
+from rnngen.errors import OptionError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_spec(parser)
+    options.add_dtype(parser)
+    parser.add_argument(
+        "--batch",
+        action="store_true",
+        help="run sequences side by side in a vector's lanes: faster for many of one length; has no jacobian",
+    )
+    parser.add_argument(
+        "--kernels",
+        nargs="+",
+        choices=KERNELS,
+        metavar="KERNEL",
+        help=f"some of {', '.join(KERNELS)} (default: all)",
+    )
+    parser.add_argument("--name", help="names the files and prefixes the symbols (default: the spec's name)")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="made if missing")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    spec = options.load_spec(arguments)
+    name = spec.name if arguments.name is None else arguments.name
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise OptionError(f"--name must be a letter, then up to 63 letters, digits and _, not {name!r}")
+    variant = Variant(arguments.dtype, _kernels(arguments.kernels, arguments.batch), arguments.batch)
+
+    from rnngen.codegen.source import generate
+
+    source = generate(spec, variant, name)
+    texts = {arguments.output / f"{name}.c": source.code, arguments.output / f"{name}.h": source.header}
+    for path, text in texts.items():
+        files.write_text(path, text)
+    print(*texts, sep="\n")
+    return 0
+
+
+def _kernels(asked: list[str] | None, batch: bool) -> tuple[str, ...]:
+    possible = [kernel for kernel in KERNELS if not (batch and kernel == "jacobian")]
+    if not set(asked or ()) <= set(possible):
+        raise OptionError(
+            "the --batch layout has no jacobian: compile it without --batch, under another --name"
+        )
+    return tuple(kernel for kernel in possible if not asked or kernel in asked)

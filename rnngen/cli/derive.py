@@ -1,0 +1,27 @@
+"""Print a spec's derived recursions: the gradient, Psi_v, H v and the Gauss-Newton product.
+
+They are printed from the program that is compiled. The LaTeX is a whole document.
+
+example: rnngen derive grnn --format latex > grnn.tex
+"""
+
+import argparse
+
+from rnngen.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_spec(parser)
+    parser.add_argument("--format", choices=("text", "latex"), default="text", help="default: text")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    spec = options.load_spec(arguments)
+
+    from rnngen.derive.listing_page import page
+    from rnngen.derive.recursions import derive
+    from rnngen.ir.printer_notation import LATEX, TEXT
+    from rnngen.ir.step import translate
+
+    print(page(derive(translate(spec)), LATEX if arguments.format == "latex" else TEXT), end="")
+    return 0
