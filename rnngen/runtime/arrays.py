@@ -52,13 +52,14 @@ class Sequences:
     rows: Array
     lengths: list[int]
     form: str  # "one", "batch" or "list"
+    steps: int = 0  # of a batch, which may have no sequences to tell it
 
     def like(self, rows: Array) -> Any:
         """Other rows, in the form that the caller gave."""
         if self.form == "one":
             return rows
         if self.form == "batch":
-            return rows.reshape(len(self.lengths), self.lengths[0] if self.lengths else 0, rows.shape[1])
+            return rows.reshape(len(self.lengths), self.steps, rows.shape[1])
         return np.split(rows, np.cumsum(self.lengths)[:-1]) if self.lengths else []
 
     def require(self, allowed: Array, name: str, rule: str) -> None:
@@ -92,7 +93,7 @@ def sequences(values: object, width: int, dtype: np.dtype[Any], name: str) -> Se
     array = reals(values, dtype, name)
     if array.ndim == 3 and array.shape[2] == width:
         count, steps, _ = array.shape
-        return Sequences(array.reshape(count * steps, width), [steps] * count, "batch")
+        return Sequences(array.reshape(count * steps, width), [steps] * count, "batch", steps)
     rows = _rows(array, width, name)
     return Sequences(rows, [len(rows)], "one")
 
