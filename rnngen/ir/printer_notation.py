@@ -115,7 +115,7 @@ def _latex_character(character: str) -> str:
         return _SPECIAL.get(character, character)
     if character in _GREEK:
         return rf"\ensuremath{{\{_GREEK[character]}}}"
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"[U+{ord(character):04X}]"

@@ -1,0 +1,118 @@
+"""The compiler's commands, as a user meets them: output, exit statuses and messages."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import rnngen
+from rnngen.cli import COMMANDS, main
+from rnngen.spec import builtin_names, load
+
+GAIN = """
+description = "Verstärkung"
+[inputs]
+u = 1
+[outputs]
+y = 1
+[parameters]
+"θ" = []
+[equations]
+y = "θ * u + 0.5 * y(k-1)"
+"""
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Takes a command line; gives its status, output and messages. A traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "gain.toml").write_text(GAIN, encoding="utf-8")
+    (tmp_path / "broken.toml").write_text(GAIN.replace("* u", "* w"), encoding="utf-8")
+
+    def run(line):
+        try:
+            status = main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(run, command):
+    status, out, _ = run(f"{command} --help")
+    assert status == 0 and f"usage: rnngen {command}" in out
+
+
+def test_list_names_and_describes_every_builtin(run):
+    status, out, _ = run("list")
+    assert status == 0
+    assert [line.split()[0] for line in out.splitlines() if not line.startswith(" ")] == builtin_names()
+    assert load("grnn").description in out and "nh=5" in out
+
+
+def test_what_show_prints_is_the_same_spec(run, tmp_path):
+    status, out, _ = run("show lstm")
+    (tmp_path / "mine.toml").write_text(out, encoding="utf-8")
+    assert status == 0 and load("mine.toml").source == load("lstm").source
+
+
+def test_derive_takes_sizes_and_formats(run):
+    assert "A (7 x 7)" in run("derive grnn -D nh=7")[1]
+    assert run("derive grnn --format latex")[1].startswith(r"\documentclass")
+
+
+def test_derive_survives_an_ascii_terminal(run):
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    command = [sys.executable, "-m", "rnngen", "derive", "gain.toml"]
+    done = subprocess.run(command, env=environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert rb"y(k) = \u03b8 * u(k)" in done.stdout
+
+
+def test_compile_writes_two_files_as_asked(run, tmp_path):
+    status, out, _ = run("compile grnn -D nh=3 --dtype float32 --kernels simulate --name tiny -o a/b")
+    assert (status, out.split()) == (0, ["a/b/tiny.c", "a/b/tiny.h"])
+    assert sorted(os.listdir("a/b")) == ["tiny.c", "tiny.h"]
+    header = (tmp_path / "a/b/tiny.h").read_text()
+    assert "typedef float tiny_real;" in header and "TINY_N_WEIGHTS 19" in header
+    assert "tiny_simulate(" in header and "tiny_gradient(" not in header
+
+
+def test_check_passes_and_can_fail(run, monkeypatch):
+    status, out, err = run("check gain.toml --seed 3")
+    assert (status, err) == (0, "") and "H v" in out and "FAILED" not in out
+    hvp = rnngen.Objective.hvp
+    monkeypatch.setattr(rnngen.Objective, "hvp", lambda *args: hvp(*args) * (1 + 1e-6))
+    status, out, err = run("check gain.toml")
+    assert status == 1 and "FAILED" in out and "failed 2 of" in err
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("", 2, "COMMAND"),
+        ("comple grnn", 2, "invalid choice"),
+        ("show lsmt", 1, "lstm"),
+        ("derive missing.toml", 1, "neither a built-in spec nor a file"),
+        ("derive .", 1, "cannot read"),
+        ("derive broken.toml", 1, "broken.toml:10"),
+        ("derive grnn --format pdf", 2, "latex"),
+        ("derive grnn -D nh", 2, "nh=20"),
+        ("derive grnn -D hn=3", 1, "hn"),
+        ("check grnn --seed -1", 1, "--seed"),
+        ("check grnn --dtype float16", 2, "float32"),
+        ("compile grnn", 2, "-o"),
+        ("compile grnn -D nh=-1 -o out", 1, "nh"),
+        ("compile grnn --name ../up -o out", 1, "--name"),
+        ("compile grnn --kernels hessian -o out", 2, "hvp"),
+        ("compile grnn --batch --kernels jacobian -o out", 1, "no jacobian"),
+        ("compile gain.toml -o broken.toml", 1, "cannot write"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_writes_nothing(run, line, status, message):
+    found, out, err = run(line)
+    assert (found, out) == (status, "") and message in err
+    assert sorted(os.listdir()) == ["broken.toml", "gain.toml"]
