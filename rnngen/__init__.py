@@ -1,6 +1,6 @@
 """rnngen: a compiler for recurrent models."""
 
-from rnngen.adaptive import DivergenceError, Learner, online
+from rnngen.adaptive import DivergenceError, Learner, online, referent
 from rnngen.errors import Error
 from rnngen.fitting import Model, fit, load
 from rnngen.optim import minimize
@@ -19,4 +19,5 @@ __all__ = [
     "load",
     "minimize",
     "online",
+    "referent",
 ]

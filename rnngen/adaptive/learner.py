@@ -1,4 +1,4 @@
-"""`online`: takes a network and its first weights; gives a learner, which predicts each sample and then learns it."""
+"""`online`: takes a network and its first weights; gives a learner, which predicts and then learns."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class DivergenceError(Error):
 
     def __init__(self, message: str, sample: int = 0, outputs: Array | None = None) -> None:
         super().__init__(message)
-        self.sample, self.outputs = sample, outputs
+        self.sample, self.outputs = sample, np.empty((0, 0)) if outputs is None else outputs
 
 
 def online(net: Network, w: ArrayLike | None = None, method: str = "rtrl", **options: Any) -> Learner:
@@ -40,11 +40,9 @@ class Learner:
 
     def __init__(self, net: Network, w: ArrayLike, settings: Settings) -> None:
         self.net, self.settings, self.samples = net, settings, 0
-        self.memory = Memory(net, _usable_weights(net, w), settings)
-        self._learn, self._pointer = (
-            self.memory.library.functions.net_learn,
-            self.memory.library.ffi.from_buffer,
-        )
+        self.memory = Memory(net, usable_weights(net, w), settings)
+        self._learn = self.memory.library.functions.net_learn
+        self._pointer: Any = self.memory.library.ffi.from_buffer
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -60,11 +58,11 @@ class Learner:
     @property
     def w(self) -> Array:
         """A copy of the weights."""
-        return self.memory.fields["w"][self.memory.places]
+        return self.memory.fields["w"].take(self.memory.places)
 
     @w.setter
     def w(self, w: ArrayLike) -> None:
-        self.memory.fields["w"][self.memory.places] = _usable_weights(self.net, w)
+        self.memory.fields["w"][self.memory.places] = usable_weights(self.net, w)
 
     @property
     def state(self) -> Array:
@@ -93,7 +91,7 @@ class Learner:
         return matrix
 
     def run(self, u: Any = None, y: Any = None) -> Array:
-        """The outputs for u of shape (T, nu), each from before the update by its row of y. NaN in y is missing."""
+        """The outputs for u of shape (T, nu), each from before its own update. NaN in y is missing."""
         net, pointer = self.net, self._pointer
         if u is None and (net.n_inputs or y is None):
             raise DataError(f"run needs u, of shape (steps, {net.n_inputs})")
@@ -162,7 +160,7 @@ class Learner:
             raise AttributeError(f"only a learner with method={method!r} has a {name}")
 
 
-def _usable_weights(net: Network, w: ArrayLike) -> Array:
+def usable_weights(net: Network, w: ArrayLike) -> Array:
     weights = np.frombuffer(arrays.vector_bytes(w, net.n_weights, net.dtype, "w"), net.dtype)
     if not np.isfinite(weights).all():
         first = np.flatnonzero(~np.isfinite(weights))[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Memory:
         spec = net.spec
         self.plan = settings.plan(spec, net.dtype.name)
         self.library = _library(spec, self.plan)
-        ffi = self.library.ffi
+        ffi: Any = self.library.ffi
         struct = ffi.typeof("net_learner")
         self._bytes = allocate(ffi.sizeof(struct) + _CACHE_LINE, np.uint8, "the learner")
         self._bytes[:] = 0
@@ -78,7 +78,7 @@ class Memory:
     def _changing(self) -> dict[str, Array]:
         fields, columns = self.fields, np.arange(self.count)
         lanes, moving = self.library.functions.net_lanes(), self.library.functions.net_moving()
-        places = {name: columns for name in ("rate", "previous", "d") if name in fields}
+        places: dict[str, Array] = {name: columns for name in ("rate", "previous", "d") if name in fields}
         places |= {name: np.arange(len(fields[name])) for name in ("state", "echo") if name in fields}
         places |= {name: self._triangle(name)[1] for name in ("half", "factor") if name in fields}
         if moving:

@@ -1,4 +1,4 @@
-"""Takes a learner's options as users give them; gives a checked value for every weight, and the plan of its C."""
+"""Takes a learner's options as users give them; gives a value for every weight, and its C's plan."""
 
 from __future__ import annotations
 

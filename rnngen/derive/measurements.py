@@ -14,7 +14,8 @@ _SLACK = 1e-6
 
 def measurements(step: Step) -> tuple[Node, list[int]]:
     """The residuals, and the number of the output that each belongs to."""
-    residuals, outputs, first = [], [], 0
+    outputs: list[int] = []
+    residuals, first = [], 0
     for name, size in step.spec.outputs.items():
         loss = step.losses[name]
         if loss.equals(0):

@@ -1,7 +1,8 @@
 """Takes tangents along a direction; gives the same tangents along every free weight at once, one a lane.
 
-The direction is then an identity matrix, which is never formed. In a term such as V x, each weight reaches one
-row, its owner, with one value. The term becomes `value where owner == row`, from two arrays as long as the weights.
+The direction is then an identity matrix, which is never formed. In a term such as V x, each weight reaches
+one row, its owner, with one value. The term becomes `value where owner == row`, from two arrays that are as
+long as the weights.
 """
 
 from __future__ import annotations

@@ -1,7 +1,6 @@
 """Takes a step and its sensitivities; gives the statements of one sample.
 
 The step's values run across units. Its tangents then run across lanes, in a loop over the weights.
-The weights change at every sample, so nothing is packed.
 """
 
 from __future__ import annotations
@@ -9,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rnngen.codegen.body import Body, Invariants, Store
+from rnngen.codegen.body import Invariants, Store
+from rnngen.codegen.learner.bodies import TangentBody, ValueBody
 from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns
 from rnngen.codegen.learner.plan import MOST_LANES, free_count, padded, weight_offsets
 from rnngen.codegen.places import Layout, Place
@@ -46,8 +46,10 @@ class StepWriter:
         self.columns = Columns(self.weights, self.count)
         self.stack_left = _STACK_ELEMENTS
         self.linear: set[Node] = set()
-        self.values = Body(Layout(False, dtype), self.names, Invariants(self._known, self._allocate_value))
-        self.tangents = _TangentBody(Layout(True, dtype), self.names, self)
+        self.values = ValueBody(
+            Layout(False, dtype), self.names, Invariants(self._known, self._allocate_value)
+        )
+        self.tangents = TangentBody(Layout(True, dtype), self.names, self)
 
     def write(self, results: Mapping[str, Node]) -> StepCode:
         """`results` go to the C arrays that they are named after, and the recursion's rows to `rows`."""
@@ -129,24 +131,8 @@ class StepWriter:
     def allocate(self, node: Node) -> Place:
         return self._temporary(node.size, wide=True)
 
-    def packed(self, matrix: Node, rows: int, columns: int) -> None:
-        return None
-
-
-class _TangentBody(Body):
-    def _operation(self, node: Node) -> None:
-        if node.op is not Op.PRODUCT or node.dims[2] > 1 or not self.around.has(node.args[0]):
-            super()._operation(node)
-            return
-        x = self.place(node.args[1])
-        if not x.wide:  # The matrix is the tangent, and stands in memory.
-            super()._operation(node)
-            return
-        m, k, _ = node.dims
-        source, start, strides = strided(node.args[0], m, k)
-        matrix, y = self.place(source).address(start), self.result(node).address()
-        arguments = (y, "LANES", matrix, *strides, x.address(), "LANES", m, k, "LANES", 0)
-        self.lines.append(f"multiply({', '.join(map(str, arguments))});")
+    def packed(self, matrix: Node, rows: int, columns: int) -> Place:
+        raise AssertionError("a learner packs nothing")
 
 
 def _past(array: str, memories: Sequence[Memory], window: Node, wide: bool) -> Place:

@@ -1,0 +1,103 @@
+"""One run of `rnngen adapt`: takes a tracker and records; gives predictions, gains and a saved learner."""
+
+from __future__ import annotations
+
+import io
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from rnngen.adaptive.gain import GainMeter
+from rnngen.adaptive.learner import DivergenceError
+from rnngen.adaptive.tracker import Tracker
+from rnngen.data import Record, write_table
+from rnngen.errors import DataError
+from rnngen.files import replacing
+from rnngen.runtime.arrays import Array
+
+Writer = Callable[[Array], object]
+_PIECE = 4096  # samples between chances to stop
+
+
+def follow(
+    tracker: Tracker, records: Iterable[Record], meter: GainMeter, write: Writer
+) -> BaseException | None:
+    """Gives what ended the stream early, if anything. All before that has been learnt and written."""
+
+    def report(y: Array, predicted: Array) -> None:
+        meter.add(y[: len(predicted)], predicted)
+        write(predicted)
+
+    try:
+        for record in records:
+            assert record.y is not None
+            for start in range(0, len(record.y), _PIECE):
+                u, y = record.u[start : start + _PIECE], record.y[start : start + _PIECE]
+                with _uninterrupted():
+                    try:
+                        report(y, tracker.run(u, y))
+                    except DivergenceError as error:
+                        report(y, error.outputs)
+                        raise
+    except (KeyboardInterrupt, BrokenPipeError, DataError, DivergenceError) as ending:
+        return ending
+    return None
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, so that the scales and the learner stop at the same sample."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    arrived: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if arrived:
+        signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def writer(target: str | None, names: Sequence[str], sample_time: float | None) -> Iterator[Writer]:
+    """Standard output and CSV files take the rows as they come. Other formats need them all first."""
+    rows = [np.empty((0, len(names)))]
+    if target is None:
+        yield lambda _: None
+    elif target == "-":
+        write_table(sys.stdout, names, rows[0])
+        yield lambda piece: write_table(sys.stdout, names, piece, header=False)
+    elif Path(target).suffix.lower() == ".csv":
+        with replacing(target) as stream:
+            text = io.TextIOWrapper(stream, "utf-8", newline="")
+            write_table(text, names, rows[0])
+            yield lambda piece: write_table(text, names, piece, header=False)
+            text.detach()
+    else:
+        yield rows.append
+        table = np.concatenate(rows)
+        if Path(target).suffix.lower() == ".wav":
+            table = np.nan_to_num(table)
+        write_table(target, names, table, sample_time=sample_time)
+
+
+def summary(tracker: Tracker, meter: GainMeter, names: Sequence[str]) -> str:
+    learner = tracker.learner
+    total = f" ({learner.samples} in all)" if learner.samples != meter.samples else ""
+    lines = [
+        f"{learner.net.spec.name}, {learner.memory.count} free weights, {learner.settings.method}: "
+        f"{meter.samples} samples{total}"
+    ]
+    for name, gain, late, error in zip(names, meter.gain(), meter.gain(0.5), meter.rms_error(), strict=True):
+        gains = (
+            f"{gain:.2f} dB (second half {late:.2f} dB)" if gain > -np.inf else "undefined: it has not varied"
+        )
+        lines.append(f"{name}: prediction gain {gains}, RMS error {error:.4g}")
+    return "\n".join(lines)
