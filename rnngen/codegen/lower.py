@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rnngen.codegen.places import Layout
+from rnngen.codegen.regions import Caption
 from rnngen.codegen.sums import SumOrder
 from rnngen.ir import build
 from rnngen.ir.index import Index, grid
@@ -15,14 +16,6 @@ from rnngen.ir.sweep import Sweep
 
 # A rule gets a node as it was, and rebuilt on rewritten arguments.
 Rule = Callable[[Node, Node], Node]
-
-
-@dataclass(frozen=True)
-class Caption:
-    """What generated code says of a node: a name for its variable, and the equation that it computes."""
-
-    name: str
-    equation: str
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rnngen.codegen.places import Layout, Place
+from rnngen.codegen.regions import Names
 from rnngen.ir.node import Node, Op
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 _SMALLEST_HOISTED_BYTES = 6 * 1024
+_SMALLEST_OUTLINED_BYTES = 3 * 1024
 
 
 def runs_packed(node: Node, layout: Layout) -> bool:
@@ -59,9 +61,16 @@ def _packed(body: Body, node: Node) -> None:
     packed = body.around.packed(node.args[0], m, k).address()
     x, *addend = (body.place(arg).address() for arg in node.args[1:])
     adds = "ADD_NOTHING" if not addend else "ADD_SIGNAL" if node.args[2].varying else "ADD_SHARED"
-    body.lines.append(
-        f"matvec({body.result(node).address()}, {packed}, {x}, {[x, *addend][-1]}, {adds}, {m}, {k});"
+    arrays = f"{body.result(node).address()}, {packed}, {x}, {[x, *addend][-1]}"
+    if m * k * (64 if body.layout.batch else body.layout.itemsize) < _SMALLEST_OUTLINED_BYTES:
+        body.lines.append(f"matvec({arrays}, {adds}, {m}, {k}, 0);")
+        return
+    # Inside a larger loop, the compiler would spend the sums' registers on that loop's constants.
+    parameters = "real *restrict y, const real *packed, const real *x, const real *addend, int turn"
+    routine = body.names.routine(
+        "matvec", parameters, f"matvec(y, packed, x, addend, {adds}, {m}, {k}, turn);"
     )
+    body.lines.append(f"{routine}({arrays}, (int)(t & 1));")
 
 
 def element_by_element(body: Body, node: Node, a: Place, b: Place) -> None:
@@ -90,6 +99,23 @@ def multiply(
 ) -> str:
     """C = A B, or C += A B. Each matrix is a pointer and its row stride; A has a column stride too."""
     return f"{kernel}({', '.join(map(str, (*c, *a, *b, *dims, int(add))))});"
+
+
+def multiply_apart(
+    names: Names,
+    c: tuple[str, Stride],
+    a: tuple[str, Stride, Stride],
+    b: tuple[str, Stride],
+    dims: tuple[int, Stride, int],
+    add: bool = False,
+    kernel: str = "multiply",
+) -> str:
+    """`multiply` in a function of its own, which has every register to itself. It may use `steps`."""
+    statement = "(void)steps, " + multiply(("c", *c[1:]), ("a", *a[1:]), ("b", *b[1:]), dims, add, kernel)
+    routine = names.routine(
+        "product", "real *restrict c, const real *a, const real *b, ptrdiff_t steps", statement
+    )
+    return f"{routine}({c[0]}, {a[0]}, {b[0]}, steps);"
 
 
 def strided(matrix: Node, rows: int, columns: int) -> tuple[Node, int, tuple[int, int]]:

@@ -6,9 +6,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rnngen.codegen.lower import Caption
 from rnngen.codegen.places import Layout, Place
 from rnngen.ir.node import Node
+
+
+@dataclass(frozen=True)
+class Caption:
+    """What generated code says of a node: a name for its variable, and the equation that it computes."""
+
+    name: str
+    equation: str
 
 
 class Names:
@@ -17,12 +24,26 @@ class Names:
     def __init__(self, captions: Mapping[Node, Caption]) -> None:
         self.captions = captions
         self._count = 0
+        self._routines: dict[tuple[str, str], str] = {}
+        self._defined = 0
 
     def fresh(self, stem: str, subject: Node | str = "") -> str:
         if isinstance(subject, Node):
             subject = self.captions[subject].name if subject in self.captions else ""
         self._count += 1
         return "_".join([f"{stem}{self._count}", *re.findall("[A-Za-z0-9]+", subject)])[:40]
+
+    def routine(self, stem: str, parameters: str, statement: str) -> str:
+        """The name of a function that runs `statement`. Equal statements share one."""
+        if (parameters, statement) not in self._routines:
+            self._routines[parameters, statement] = self.fresh(stem)
+        return self._routines[parameters, statement]
+
+    def new_routines(self) -> list[tuple[str, str, str]]:
+        """The name, parameters and statement of those made since the last call."""
+        routines = [(name, *key) for key, name in self._routines.items()][self._defined :]
+        self._defined += len(routines)
+        return routines
 
 
 @dataclass

@@ -66,7 +66,7 @@ def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
 def _write(
     spec: Spec, sweeps: list[Sweep], nodes: list[Node], layout: Layout, names: Names
 ) -> dict[str, SweepCode]:
-    duties = assign_duties(sweeps)
+    duties = assign_duties(sweeps, layout)
     windows = [node for node in nodes if node.op is Op.WINDOW]
     storages = {name: Storage(spec, duty, windows, layout, names) for name, duty in duties.items()}
     codes = {}
@@ -78,7 +78,7 @@ def _write(
 
 
 def _block_length(spec: Spec, forward: Sweep, layout: Layout) -> int:
-    """Long enough to repay the copy of the state and each pass over the totals; short enough for the cache."""
+    """Long enough to repay a copy of the state and a pass over the totals; short enough for the cache."""
     width = sum(node.size for node in walk(forward.roots) if node.varying)
     steps = 64 if layout.batch or width > 100 else 128
     deepest = max((memory.depth for memory in spec.memories), default=0)

@@ -18,7 +18,7 @@ _LONGEST_SUM = 16
 
 
 class SumOrder:
-    """Adds the latest term last, and starts a matrix product from the terms that are there before its vector."""
+    """Adds the latest term last, and starts a matrix product from the terms that precede its vector."""
 
     def __init__(self, sweeps: Mapping[str, Sweep], layout: Layout) -> None:
         roots = [root for sweep in sweeps.values() for root in sweep.roots]

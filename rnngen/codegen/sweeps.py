@@ -36,6 +36,7 @@ class SweepCode:
     after: list[str] = field(default_factory=list)
     finish: list[str] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
+    routines: list[tuple[str, str, str]] = field(default_factory=list)
 
 
 class _Writer:
@@ -45,13 +46,8 @@ class _Writer:
         self, spec: Spec, duties: Duties, storages: Sequence[Storage], layout: Layout, names: Names
     ) -> None:
         """`storages` are those of the sweeps that this one reads, then its own."""
-        self.spec, self.duties, self.sweep, self.layout, self.names = (
-            spec,
-            duties,
-            duties.sweep,
-            layout,
-            names,
-        )
+        self.spec, self.duties, self.sweep = spec, duties, duties.sweep
+        self.layout, self.names = layout, names
         *self.earlier, self.own = storages
         self.code = SweepCode(self.sweep, self.own.n_totals)
         self.prepare, self.finish = self._once_per_call(), self._once_per_call()
@@ -72,6 +68,7 @@ class _Writer:
             step=self.declarations + self.step.lines,
             finish=self.finish.lines,
             regions=self.own.close(),
+            routines=self.names.new_routines(),
         )
 
     def _write_steps(self) -> None:
@@ -139,8 +136,12 @@ class BlockWriter(_Writer):
             if x and not (vector.op is Op.WINDOW and self.own.find(vector)):
                 y = self.hoisted[node] = self.own.scratch.slot(self.names.fresh("hoisted", node), m)
                 columns = self.prepare.place(build.transpose(matrix, m, k)).address()
-                call = products.multiply(
-                    (y.address(), y.stride), (x.address(), x.stride, 1), (columns, m), (_HOISTED_ROWS, k, m)
+                call = products.multiply_apart(
+                    self.names,
+                    (y.address(), y.stride),
+                    (x.address(), x.stride, 1),
+                    (columns, m),
+                    (_HOISTED_ROWS, k, m),
                 )
                 self.code.before.append(f"for (ptrdiff_t t = 0; t < steps; t += {_HOISTED_ROWS}) {call}")
 
@@ -199,7 +200,8 @@ class BlockWriter(_Writer):
         for total, outer in self.duties.outers:
             (a, b), (m, _, n) = map(rows_of, outer.args), outer.dims
             self.code.after.append(
-                products.multiply(
+                products.multiply_apart(
+                    self.names,
                     (self.own.total_places[total].address(), n),
                     (a.address(step="0"), self.layout.tight(1), a.stride),
                     (b.address(step="0"), b.stride),

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rnngen.codegen import products
+from rnngen.codegen.places import Layout
 from rnngen.ir import build
 from rnngen.ir.node import Node, Op, walk
 from rnngen.ir.sweep import Sweep
@@ -53,7 +55,7 @@ def is_cheap(node: Node) -> bool:
     return node.calls(*_CHEAP) or node.is_slice or node.is_spread
 
 
-def assign_duties(sweeps: Sequence[Sweep]) -> dict[str, Duties]:
+def assign_duties(sweeps: Sequence[Sweep], layout: Layout) -> dict[str, Duties]:
     duties: dict[str, Duties] = {}
     for sweep in sweeps:
         earlier = [duties[name] for name in sweep.reads]
@@ -62,12 +64,12 @@ def assign_duties(sweeps: Sequence[Sweep]) -> dict[str, Duties]:
         own = Duties(sweep, [node for node in under_result if node.op is Op.TOTAL and node not in taken])
         if not sweep.backwards:
             own.kept.update(dict.fromkeys(write.value for write in sweep.writes))
-        _share_work(own, earlier)
+        _share_work(own, earlier, layout)
         duties[sweep.name] = own
     return duties
 
 
-def _share_work(own: Duties, earlier: list[Duties]) -> None:
+def _share_work(own: Duties, earlier: list[Duties], layout: Layout) -> None:
     """What an earlier sweep computes is stored there, unless it follows cheaply from what is stored."""
 
     def at_hand(node: Node) -> bool:
@@ -77,7 +79,10 @@ def _share_work(own: Duties, earlier: list[Duties]) -> None:
     for other in earlier:
         owners |= {node: other for node in other.computed if node not in owners}
     needed = set(walk(own.step_roots, stop=lambda node: at_hand(node) or node in owners))
+    # A large product runs faster over a whole block, for which it needs its vectors on the tape.
+    hoisted = {node.args[1] for node in needed if node not in owners and products.runs_hoisted(node, layout)}
     for node in sorted((node for node in owners if node in needed), key=is_cheap):
-        if not all(at_hand(step) or is_cheap(step) for step in walk([node], stop=at_hand)):
+        missing = [step for step in walk([node], stop=at_hand) if not at_hand(step)]
+        if missing and (node in hoisted or not all(map(is_cheap, missing))):
             owners[node].kept[node] = None
     own.computed = [node for node in walk(own.step_roots, stop=at_hand) if not at_hand(node)]
