@@ -95,13 +95,20 @@ int main(void) {
     net_jacobian(&job, w, 0, 0, STEPS, result, fresh(net_jacobian_bytes()));
     out(result, STEPS * NET_N_OUTPUTS * W);
 #endif
+#ifndef __TINYC__
+    fesetround(FE_UPWARD);
+    net_simulate(w, 1, 2, u, NULL, NULL, y, fresh(net_simulate_bytes()));
+    net_gradient(&job, w, result, NET_AFTER_NOTHING);
+    {
+        volatile double one = 1, tiny = DBL_MIN;
+        if (one + tiny == one) return 5;
+    }
+#endif
     return 0;
 }
 """
 
 LAYOUTS = {"units": ("float64", ()), "batch": ("float32", ("--batch",))}
-# Forced inlining without optimisation makes huge functions, which take long to compile.
-QUICK = ("-O0", "-Dalways_inline=unused")
 SANITIZE = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
 
@@ -139,17 +146,17 @@ def reference(folder):
     ("name", "layout", "flags"),
     [
         ("gcc", "units", ("-O2", native_flag())),
-        ("gcc", "batch", (*QUICK, *width(0))),
-        ("gcc", "units", (*QUICK, *width(16))),
+        ("gcc", "batch", ("-O0", *width(0))),
+        ("gcc", "units", ("-O0", *width(16))),
         ("clang", "batch", ("-O2", native_flag())),
-        ("clang", "units", (*QUICK, *width(64))),
-        ("clang", "batch", (*QUICK, *width(64))),
-        ("gcc", "units", (*QUICK, *width(32), *SANITIZE)),
-        ("gcc", "batch", (*QUICK, *width(32), *SANITIZE)),
+        ("clang", "units", ("-O0", *width(64))),
+        ("clang", "batch", ("-O0", *width(64))),
+        ("gcc", "units", ("-O0", *width(32), *SANITIZE)),
+        ("gcc", "batch", ("-O0", *width(32), *SANITIZE)),
         ("tcc", "units", ()),
         ("tcc", "batch", ()),
         ("neon", "units", ("-O1",)),
-        ("neon", "batch", QUICK),
+        ("neon", "batch", ("-O0",)),
     ],
     ids=lambda value: value if isinstance(value, str) else " ".join(value),
 )
@@ -172,7 +179,7 @@ def test_the_c_builds_silently_and_gives_the_oracles_numbers(
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_symbols_are_prefixed_and_nothing_is_global_or_allocated(folder, tmp_path, layout):
-    find_toolchain("gcc").compile(*QUICK, "-c", folder / layout / "net.c", "-o", tmp_path / "net.o")
+    find_toolchain("gcc").compile("-c", folder / layout / "net.c", "-o", tmp_path / "net.o")
     table = subprocess.run(
         ["nm", "-P", tmp_path / "net.o"], capture_output=True, text=True, check=True
     ).stdout
@@ -190,7 +197,7 @@ def test_two_networks_link_into_one_program(folder, tmp_path):
         "int main(void) { return !net_simulate_bytes() || !fir_simulate_bytes(); }\n"
     )
     gcc, sources = find_toolchain("gcc"), [tmp_path / "both.c", tmp_path / "fir.c", folder / "units/net.c"]
-    gcc.compile(*QUICK, f"-I{folder / 'units'}", *sources, "-o", tmp_path / "both", "-lm")
+    gcc.compile(f"-I{folder / 'units'}", *sources, "-o", tmp_path / "both", "-lm")
     assert gcc.run(tmp_path / "both") == b""
 
 

@@ -69,10 +69,12 @@ class Printer:
         if node.op is Op.PRODUCT:
             shape = (node.dims[0], node.dims[2])
         elif node.op in (Op.MAP, Op.TOTAL):
-            shape = next((self.shapes[a] for a in node.args if self.shapes[a][1] > 1), shape)
-        elif node.op is Op.GATHER and (width := self.shapes[node.args[0]][1]) > 1:
-            axes = node.indexes[0].axes or ()
-            if len(axes) == 2:
+            # A matrix if any argument is one, and a row only if all are.
+            shapes = [self.shapes[arg] for arg in node.args if arg.size == node.size]
+            shape = max(shapes, key=lambda shape: (min(shape), shape[0]))
+        elif node.op is Op.GATHER:
+            axes, width = node.indexes[0].axes or (), self.shapes[node.args[0]][1]
+            if len(axes) == 2 and (width > 1 or not node.indexes[0].injective):
                 shape = (axes[0][0], axes[1][0])
             elif node.is_slice and node.size % width == node.indexes[0].start % width == 0:
                 shape = (node.size // width, width)

@@ -57,9 +57,11 @@ def added(terms: list[Formula]) -> Formula:
 
 
 def multiplied(left: Formula, right: Formula) -> Formula:
-    """The element-wise product, with its sign in front."""
+    """The element-wise product, with its sign and number in front."""
     if right.kind == "neg":
         return form("neg", multiplied(left, right.args[0]))
+    if right.kind == "mul" and right.args[0].kind == "number" != left.kind:
+        return form("mul", right.args[0], form("mul", left, right.args[1]))
     return form("neg", multiplied(left.args[0], right)) if left.kind == "neg" else form("mul", left, right)
 
 
@@ -114,6 +116,7 @@ def picked(formula: Formula, shape: Shape, rows: Index, columns: Index) -> Formu
     ]
     if all(pick.kind == "all" for pick in picks):
         return formula
-    if shape[1] == len(columns) == 1:
-        return form("elements", formula, picks[0])
+    if shape[1] == 1:
+        column = formula if picks[0].kind == "all" else form("elements", formula, picks[0])
+        return column if len(columns) == 1 else form("product", column, filled(1, (1, len(columns))))
     return form("block", formula, *picks)
