@@ -73,7 +73,7 @@ class Body:
                 homes[node] = store.place
             roots.append(node)
         pending = [node for node in walk(roots, stop=self._is_ready) if not self._is_ready(node)]
-        groups = schedule(pending, self.layout.is_short)
+        groups = schedule(pending)
         readers: dict[Node, set[int]] = defaultdict(set, {node: {-1} for node in needed})
         for number, group in enumerate(groups):
             for node in group:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from dataclasses import replace
 
-from rnngen.codegen.lower import Caption
+from rnngen.codegen.regions import Caption
 from rnngen.derive.listing import list_equations
 from rnngen.derive.recursions import Recursions
 from rnngen.ir.node import Node, Op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rnngen.ir.node import Node, Op
 
@@ -14,17 +14,17 @@ def is_elementwise(node: Node) -> bool:
     return node.op in (Op.MAP, Op.CONSTANT) or node.is_spread
 
 
-def schedule(nodes: Sequence[Node], is_short: Callable[[int], bool]) -> list[list[Node]]:
+def schedule(nodes: Sequence[Node]) -> list[list[Node]]:
     """`nodes` lists arguments first. Each runs as late as it can, beside the nodes that use it.
 
-    A long loop ends after a slow function: the processor overlaps its passes only while they are short.
+    A loop ends after a slow function: the processor overlaps its passes only while they are short.
     """
     height = dict.fromkeys(nodes, 0)
     for node in reversed(nodes):
         for arg in node.args:
             if arg in height:
                 fuses = is_elementwise(node) and is_elementwise(arg) and arg.size == node.size
-                fuses &= is_short(arg.size) or not arg.calls(*_LONG_CHAINS)
+                fuses &= arg.size == 1 or not arg.calls(*_LONG_CHAINS)
                 height[arg] = max(height[arg], height[node] + (not fuses))
     groups: dict[tuple[int, Node | int], list[Node]] = defaultdict(list)
     for node in nodes:
