@@ -103,10 +103,9 @@ class Learner:
         if len(inputs) != steps:
             raise DataError(f"y has {steps} steps, but u has {len(inputs)}")
         outputs = np.empty(targets.shape, net.dtype)
+        read = np.ndarray.tobytes if steps < 100 else pointer  # a short copy costs less than a pointer
         with self._lock:
-            done = self._learn(
-                self.memory.pointer, steps, pointer(inputs), pointer(targets), pointer(outputs)
-            )
+            done = self._learn(self.memory.pointer, steps, read(inputs), read(targets), pointer(outputs))
             if done != steps:
                 self._fail(done, inputs, targets, outputs)
             self.samples += steps

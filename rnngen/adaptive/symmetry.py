@@ -39,7 +39,7 @@ class Symmetry:
         spec, self._place = step.spec, ""
         memories = {memory.name: memory for memory in spec.memories}
         for equation in spec.equations:
-            self._place = equation.text
+            self._place = f"{equation.name} = {equation.text}"
             self._of(step.signals[equation.name])
         for name, memory in memories.items():
             self._place = f"the past of {memory.label}"

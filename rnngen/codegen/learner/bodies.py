@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from rnngen.codegen import products
 from rnngen.codegen.body import Body
+from rnngen.codegen.places import Layout
 from rnngen.ir.node import Node, Op
+
+_LONGEST_UNROLLED, _LARGEST_UNROLLED_MATRIX = 16, 144
+
+
+class TangentLayout(Layout):
+    def is_short(self, size: int) -> bool:
+        return size <= _LONGEST_UNROLLED
 
 
 class ValueBody(Body):
@@ -34,5 +42,8 @@ class TangentBody(Body):
             return
         source, start, strides = products.strided(left, m, k)
         matrix, x, y = self.place(source).address(start), self.place(right), self.result(node)
-        arguments = (y.address(), "LANES", matrix, *strides, x.address(), "LANES", m, k, "LANES", 0)
-        self.lines.append(f"multiply({', '.join(map(str, arguments))});")
+        operand = f"{matrix}, {strides[0]}, {strides[1]}, {x.address()}"
+        if m * k <= _LARGEST_UNROLLED_MATRIX and max(m, k) <= _LONGEST_UNROLLED:
+            self.lines.append(f"small_times_lanes({y.address()}, {operand}, {m}, {k});")
+        else:
+            self.lines.append(f"multiply({y.address()}, LANES, {operand}, LANES, {m}, {k}, LANES, 0);")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rnngen.codegen.body import Invariants, Store
-from rnngen.codegen.learner.bodies import TangentBody, ValueBody
+from rnngen.codegen.learner.bodies import TangentBody, TangentLayout, ValueBody
 from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns
 from rnngen.codegen.learner.plan import MOST_LANES, free_count, padded, weight_offsets
 from rnngen.codegen.places import Layout, Place
@@ -49,7 +49,7 @@ class StepWriter:
         self.values = ValueBody(
             Layout(False, dtype), self.names, Invariants(self._known, self._allocate_value)
         )
-        self.tangents = TangentBody(Layout(True, dtype), self.names, self)
+        self.tangents = TangentBody(TangentLayout(True, dtype), self.names, self)
 
     def write(self, results: Mapping[str, Node]) -> StepCode:
         """`results` go to the C arrays that they are named after, and the recursion's rows to `rows`."""
