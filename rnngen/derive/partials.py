@@ -19,8 +19,8 @@ def _primitive(name: str, *slopes: Callable[..., sympy.Expr]) -> sympy.FunctionC
     return type(name, (sympy.Function,), {"fdiff": lambda self, at=1: slopes[at - 1](*self.args)})
 
 
-_sigmoid = _primitive("sigmoid", lambda a: _sigmoid(a) * (1 - _sigmoid(a)))
-_power = _primitive(
+_sigmoid: sympy.FunctionClass = _primitive("sigmoid", lambda a: _sigmoid(a) * (1 - _sigmoid(a)))
+_power: sympy.FunctionClass = _primitive(
     "pow", lambda a, b: _guard(_power(a, b - 1), b), lambda a, b: _guard(sympy.log(a), _power(a, b))
 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -12,7 +12,12 @@ from rnngen.ir.index import Index, grid
 from rnngen.ir.node import Node, Op, make
 
 SELECTS = ("if_lt", "if_le", "if_eq")
-_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg}
+_FOLDED: dict[str, Callable[..., float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+}
 _LARGEST_MULTIPLIED_POWER = 64
 
 

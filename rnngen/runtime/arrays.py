@@ -125,4 +125,6 @@ def states(values: object, count: int, size: int, dtype: np.dtype[Any]) -> Array
     array = reals(values, dtype, "state")
     if array.shape not in ((size,), (count, size)):
         raise DataError(f"state must have shape ({size},) or ({count}, {size}), not {array.shape}")
-    return np.array(np.broadcast_to(array, (count, size)), order="C")
+    fresh = np.empty((count, size), dtype)
+    fresh[:] = array
+    return fresh

@@ -33,7 +33,7 @@ PREFIX = "net"
 
 @dataclass(frozen=True)
 class Library:
-    ffi: cffi.FFI
+    ffi: Any
     functions: Any
 
 

@@ -23,7 +23,7 @@ class JacobianStream:
             samples = replace(samples, state=point[spec.n_weights :].reshape(samples.state.shape))
         self._library = library = kernels.library(("jacobian",), False, self.n_state > 0, complete)
         self._job = Job(library, samples, range(len(samples.lengths)))
-        self._point = point
+        self._point, self._w = point, library.ffi.from_buffer(point)
         work = allocate(library.functions.net_jacobian_bytes(), np.uint8, "the Jacobian's recursion")
         self._work = library.ffi.from_buffer(work)
 
@@ -33,7 +33,7 @@ class JacobianStream:
         assert rows.shape[1] == self.n_weights + self.n_state and rows.dtype == self._point.dtype
         assert first + steps <= self.lengths[sequence]
         self._library.functions.net_jacobian(
-            self._job.c, pointer(self._point), sequence, first, steps, pointer(rows), self._work
+            self._job.c, self._w, sequence, first, steps, pointer(rows), self._work
         )
 
     def state_columns(self, sequence: int) -> slice:
@@ -43,7 +43,9 @@ class JacobianStream:
     def whole(self) -> Array:
         dtype, own = self._point.dtype, self.n_weights + self.n_state
         matrix = allocate((sum(self.lengths) * self.n_outputs, len(self._point)), dtype, "the Jacobian")
-        for sequence, rows in enumerate(np.split(matrix, np.cumsum(self.lengths)[:-1] * self.n_outputs)):
+        end = 0
+        for sequence, steps in enumerate(self.lengths):
+            rows = matrix[end : (end := end + steps * self.n_outputs)]
             if own == len(self._point):
                 self.read(sequence, 0, rows)
             else:

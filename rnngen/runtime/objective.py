@@ -130,7 +130,7 @@ class Objective:
     def _unpack_states(self, point: bytes, v: bytes | None) -> None:
         for vector, states in ((point, self._samples.state), (v, self._state_direction)):
             if vector is not None:
-                states.flat = np.frombuffer(vector, self.dtype)[self.n_weights :]
+                states.flat[:] = np.frombuffer(vector, self.dtype)[self.n_weights :]
 
     def _result(self) -> Array:
         weights = self._results[0].copy()

@@ -92,9 +92,10 @@ class Job:
         self.c.sequences, self.c.steps = end - first, samples.lengths[first]
         if len(set(samples.lengths[first:end])) > 1:
             self.point("starts", samples.starts[first : end + 1] - samples.starts[first], "size_t[]")
+        own_rows = slice(samples.starts.item(first), samples.starts.item(end))
         for field in ("u", "target", "scale"):
             if (rows := getattr(samples, field)) is not None:
-                self.point(field, rows[samples.starts[first] : samples.starts[end]])
+                self.point(field, rows[own_rows])
         self.point("state", samples.state[first:end])
 
     def point(self, field: str, array: Array, c_type: str = "char[]") -> None:
