@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
 from rnngen.spec.model import Spec
+
+if TYPE_CHECKING:
+    from rnngen.bridges.linear import Linearization
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -151,6 +154,24 @@ class Model:
             raise DataError(f"forecast takes one series, not {len(lengths)}")
         outputs = self.predict(lengths[0] + options.count("steps", steps, least=0), y)
         return np.asarray(outputs[lengths[0] :])
+
+    def linearize(
+        self, u: Any = None, state: ArrayLike | None = None, *, guess: ArrayLike | None = None
+    ) -> Linearization:
+        """The discrete state-space system around the input u, in physical units, and a flat state.
+
+        With no `state` it is taken at the equilibrium for a steady u: the one that the model settles to,
+        or the one found from the state `guess`.
+        """
+        from rnngen.bridges.linear import linearize
+
+        return linearize(self, u, state, guess)
+
+    def to_casadi(self) -> Any:
+        """One step as a `casadi.Function`, (state, u) -> (next_state, y), with u and y in physical units."""
+        from rnngen.bridges.casadi_step import to_casadi
+
+        return to_casadi(self)
 
     def save(self, path: PathLike) -> None:
         """Writes one file, whole or not at all, which `rnngen.load` reads."""

@@ -47,21 +47,29 @@ class Interpreter:
 
     def step(self, u: Array, target: Array, weight: Array) -> tuple[HyperDual, HyperDual]:
         """The outputs and the weighted loss of one sample of each sequence."""
-        u, target, weight = (sample[None, :, None, :] for sample in (u, target, weight))
-        outputs = spans(self._spec.outputs)
-        self._given.update({name: HyperDual(u[..., s]) for name, s in spans(self._spec.inputs).items()})
-        self._targets = {name: target[..., span] for name, span in outputs.items()}
+        y = self.advance(HyperDual(u[None, :, None, :]), target)
+        weight = weight[None, :, None, :]
+        terms = [self._loss(name, weight[..., span]) for name, span in spans(self._spec.outputs).items()]
+        return y, _sum(_concat(terms), (2, 3))
+
+    def advance(self, u: HyperDual, target: Array) -> HyperDual:
+        """The outputs alone, for inputs that may carry derivatives too."""
+        self._given.update({name: _columns(u, span) for name, span in spans(self._spec.inputs).items()})
+        self._targets = {name: target[None, :, None, s] for name, s in spans(self._spec.outputs).items()}
         for node in self._varying:
             self._values[node] = self._evaluate(node)
         for name, past in self._past.items():
             past.append(_reshape(self._signal(name), (-1,)))
-        terms = [self._loss(name, weight[..., span]) for name, span in outputs.items()]
-        return _concat([self._signal(name) for name in outputs]), _sum(_concat(terms), (2, 3))
+        return _concat([self._signal(name) for name in self._spec.outputs])
+
+    def carried(self) -> HyperDual:
+        """The flat state, with its derivatives."""
+        values = [z for past in self._past.values() for z in past]
+        return _concat(values) if values else HyperDual(np.zeros((1, 1, 1, 0), self._dtype))
 
     def state(self) -> Array:
         """The values of the flat state: one row, or one for each sequence."""
-        values = [HyperDual(z.x) for past in self._past.values() for z in past]
-        return _concat(values).x[0, :, 0] if values else np.zeros((1, 0), self._dtype)
+        return self.carried().x[0, :, 0]
 
     def _loss(self, name: str, weight: Array) -> HyperDual:
         multiply = PRIMITIVES["mul"]

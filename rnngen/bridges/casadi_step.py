@@ -1,0 +1,111 @@
+"""`Model.to_casadi`: takes a model; gives its free-running step as a CasADi function, in physical units.
+
+The step's nodes become MX operations on column vectors, so matrix products stay whole. All that depends on
+the weights alone is worked out here, once.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from rnngen.bridges.casadi_maths import FUNCTIONS, MAY_BE_NON_FINITE, Value, ca, guarded, guarded_product
+from rnngen.fitting.model import Model
+from rnngen.ir.index import Index
+from rnngen.ir.node import WEIGHTS, Node, Op, walk
+from rnngen.ir.step import INPUT, TARGET, translate
+
+
+def to_casadi(model: Model) -> Any:
+    spec, inputs, outputs = model.spec, model.input_scaling, model.output_scaling
+    step = translate(spec)
+    state, u = ca.MX.sym("state", spec.n_state), ca.MX.sym("u", spec.n_inputs)
+    bounds = [0, *accumulate(memory.size * memory.depth for memory in spec.memories)]
+    past = {memory.name: state[bounds[i] : bounds[i + 1]] for i, memory in enumerate(spec.memories)}
+    sources = {
+        WEIGHTS: ca.DM(model.w.astype(np.float64)),
+        INPUT: (u - ca.DM(inputs.offset)) / ca.DM(inputs.scale) if spec.n_inputs else u,
+        TARGET: ca.DM.nan(spec.n_outputs),
+    }
+    graph = _Graph(sources, past, {memory.name: memory.size for memory in spec.memories})
+
+    following = [ca.MX(0, 1)]
+    for memory in spec.memories:
+        if memory.depth > 1:
+            following.append(past[memory.name][memory.size :])
+        if memory.size:
+            following.append(graph.value(step.signals[memory.name]))
+    y = ca.DM(outputs.offset) + ca.DM(outputs.scale) * graph.value(step.outputs)
+    results = [ca.densify(ca.MX(x)) for x in (ca.vertcat(*following), y)]
+    return ca.Function("step", [state, u], results, ["state", "u"], ["next_state", "y"])
+
+
+class _Graph:
+    def __init__(self, sources: dict[str, Value], past: dict[str, Value], widths: dict[str, int]) -> None:
+        self._sources, self._past, self._widths = sources, past, widths
+        self._values: dict[Node, Value] = {}
+        self._at_risk: set[Node] = set()  # of being NaN or infinite
+
+    def value(self, root: Node) -> Value:
+        for node in walk([root], stop=self._values.__contains__):
+            if node not in self._values:
+                value = self._values[node] = self._evaluate(node, [self._values[arg] for arg in node.args])
+                if not value.is_regular() if isinstance(value, ca.DM) else self._is_risky(node):
+                    self._at_risk.add(node)
+        return self._values[root]
+
+    def _is_risky(self, node: Node) -> bool:
+        args = node.args
+        if node.calls("if_lt", "if_le", "if_eq"):
+            args = args[2:] if args[0].name != TARGET else args[3:]
+        elif node.calls("div") and isinstance(divisor := self._values[args[1]], ca.DM):
+            return not ca.mmin(ca.fabs(divisor)) > 0 or not self._at_risk.isdisjoint(args)
+        return node.calls(*MAY_BE_NON_FINITE) or not self._at_risk.isdisjoint(args)
+
+    def _evaluate(self, node: Node, args: list[Value]) -> Value:
+        constants = [isinstance(arg, ca.DM) for arg in args]
+        match node.op:
+            case Op.CONSTANT:
+                return node.value * ca.DM.ones(node.size)
+            case Op.SOURCE:
+                return self._sources[node.name][node.dims[0] : node.dims[0] + node.size]
+            case Op.WINDOW:
+                past = self._past[node.label]
+                start = past.numel() - node.dims[1] * self._widths[node.label]
+                return past[start : start + node.size]
+            case Op.MAP if node.calls("if_eq") and node.args[0].name == TARGET:
+                return args[3]  # in a free run, the output stands in for its target
+            case Op.MAP if all(constants) or not self._is_risky(node):
+                return ca.densify(FUNCTIONS[node.name](*args))
+            case Op.MAP:
+                return ca.densify(guarded(node.name, args))
+            case Op.PRODUCT:
+                # CasADi goes column by column, so it sees each matrix transposed.
+                m, k, n = node.dims
+                left, right = ca.reshape(args[0], k, m).T, ca.reshape(args[1], n, k).T
+                # Each factor is the other's slope.
+                risks = [arg in self._at_risk for arg in node.args]
+                risky = (risks[0] and not constants[1]) or (risks[1] and not constants[0])
+                return ca.vec((guarded_product if risky else ca.mtimes)(left, right).T)
+            case Op.GATHER:
+                return _gather(args[0], node.indexes[0])
+            case Op.SCATTER:
+                return _scatter(node, ca.vertcat(*args))
+        raise AssertionError(f"a step has no {node}")
+
+
+def _gather(x: Value, index: Index) -> Value:
+    if index.contiguous:
+        return x[index.start : index.start + len(index)]
+    return ca.vec(x[index.positions.tolist()])
+
+
+def _scatter(node: Node, parts: Value) -> Value:
+    places = Index(np.concatenate([index.positions for index in node.indexes]))
+    count = len(places)
+    if count == node.size and places.injective:
+        return _gather(parts, Index(np.argsort(places.positions)))
+    pattern = ca.Sparsity.triplet(node.size, count, places.positions.tolist(), list(range(count)))
+    return ca.densify(ca.mtimes(ca.DM.ones(pattern), parts))

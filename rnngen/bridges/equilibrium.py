@@ -1,0 +1,85 @@
+"""Takes a model and a steady input in the network's units; gives a state that a step leaves as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from rnngen.bridges.slopes import Slopes, next_state, slopes_at
+from rnngen.errors import DataError
+from rnngen.fitting.model import Model
+from rnngen.runtime.arrays import Array
+
+_SETTLING_STEPS, _SETTLING_ROUNDS = 500, 40
+_ITERATIONS, _HALVINGS, _TRAINING_STARTS = 60, 20, 4
+# Some hundreds of rounding errors, relative to a step's terms, and a floor for a state at zero.
+_TOLERANCE, _FLOOR = 1e-13, 1e-14
+# A pole this near to 1 is an integrator: inverting its rounding error would invent a distant equilibrium.
+_INTEGRATOR = 1e-11
+
+
+def find_equilibrium(model: Model, u: Array, guess: Array | None) -> Array:
+    """The one that Newton's method finds from `guess`, or else the one that the model settles to."""
+    unstable = None
+    with np.errstate(all="ignore"):
+        for start in _starts(model, u) if guess is None else [guess]:
+            if found := _newton(model, start, u):
+                state, here = found
+                if guess is not None or np.abs(linalg.eigvals(here.A)).max() <= 1 + 1e-6:
+                    return state
+                unstable = state if unstable is None else unstable
+    if unstable is not None:
+        return unstable
+    at = f" at u = {model.input_scaling.to_physical(u).round(12).tolist()}" if len(u) else ""
+    raise DataError(
+        f"found no equilibrium{at}{'' if guess is None else ' from this guess'}: the state keeps moving, "
+        "as it does where the model integrates its input. Give another steady input, a state to search "
+        "from as guess=, or the state to linearize at as state="
+    )
+
+
+def _starts(model: Model, u: Array) -> Iterator[Array]:
+    yield _settled(model, u)
+    yield model.state.astype(np.float64)
+    if model.prior:
+        yield from model.prior.states[:: max(len(model.prior.states) // _TRAINING_STARTS, 1)]
+    # Physical equations are often singular at zero.
+    yield np.ones(len(model.state))
+
+
+def _settled(model: Model, u: Array) -> Array:
+    state, steady = model.state, np.tile(u, (_SETTLING_STEPS, 1))
+    for _ in range(_SETTLING_ROUNDS):
+        before, (_, state) = state, model.network.simulate(model.w, steady, state, True)
+        if not (np.abs(state - before) > 1e-6 * np.abs(state) + _FLOOR).any():
+            break
+    return state.astype(np.float64)
+
+
+def _newton(model: Model, state: Array, u: Array) -> tuple[Array, Slopes] | None:
+    for _ in range(_ITERATIONS):
+        here = slopes_at(model, state, u)
+        drift = here.next_state - state
+        if not (np.isfinite(drift).all() and np.isfinite(here.A).all()):
+            return None
+        terms = np.abs(state) + np.abs(here.A) @ np.abs(state)
+        rounding = _TOLERANCE * terms
+        better = None if (np.abs(drift) <= rounding).all() else _improved(model, state, u, here)
+        if better is None:
+            return (state, here) if (np.abs(drift) <= rounding + _FLOOR).all() else None
+        state = better
+    return (state, here) if (np.abs(drift) <= rounding + _FLOOR).all() else None
+
+
+def _improved(model: Model, state: Array, u: Array, here: Slopes) -> Array | None:
+    """A damped Newton step. Balancing keeps the states' units from deciding what counts as singular."""
+    balanced, (units, _) = linalg.matrix_balance(np.eye(len(state)) - here.A, permute=False, separate=True)
+    inverse = linalg.pinv(balanced, atol=_INTEGRATOR) / units
+    move = inverse @ (here.next_state - state)
+    for halving in range(_HALVINGS):
+        trial = state + 0.5**halving * units * move
+        if np.linalg.norm(inverse @ (next_state(model, trial, u) - trial)) < np.linalg.norm(move):
+            return np.asarray(trial)
+    return None
