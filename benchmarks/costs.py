@@ -50,7 +50,7 @@ def gradient_time(
     objective = net.objective(u=u, y=y, **options)
     w = net.init() if w is None else w
     points = [w, w * 0.99]
-    objective.value(w)
+    objective.value(points[1])
     return best(lambda i: objective.value_and_grad(points[i]))
 
 

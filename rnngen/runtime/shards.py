@@ -5,24 +5,22 @@ The cut depends on the data and never on the thread count, so neither do the bit
 
 from __future__ import annotations
 
+import math
 import os
+import threading
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from numbers import Integral
-from typing import TYPE_CHECKING, TypeVar
-
-import numpy as np
+from queue import SimpleQueue
+from typing import TypeVar
 
 from rnngen.errors import OptionError
 
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
-
 Shard = TypeVar("Shard")
 
-# Waking a thread takes tens of microseconds.
-_LEAST_SHARD_NANOSECONDS = 150_000
+# Less work than this is not cut: waking a thread takes tens of microseconds.
+_LEAST_NANOSECONDS = 150_000
 _MOST_SHARDS = 32
 
 
@@ -36,16 +34,16 @@ def thread_count(threads: int | None) -> int:
 
 def cut(lengths: Sequence[int], lanes: int, nanoseconds_per_step: float) -> list[range]:
     """Runs of sequences with about equal work, in whole groups of `lanes`."""
-    steps = sum(lengths)
-    most = min(
-        int(steps * nanoseconds_per_step / _LEAST_SHARD_NANOSECONDS), -(-len(lengths) // lanes), _MOST_SHARDS
-    )
+    worthwhile = 2 * math.sqrt(sum(lengths) * nanoseconds_per_step / _LEAST_NANOSECONDS)
+    most = min(int(worthwhile), -(-len(lengths) // lanes), _MOST_SHARDS)
     if most < 2:
         return [range(len(lengths))]
     count = 1 << (most.bit_length() - 1)
-    ends = np.cumsum(lengths[::lanes])
-    borders = (np.searchsorted(ends, np.arange(1, count) * ends[-1] / count) + 1) * lanes
-    return [range(a, b) for a, b in pairwise([0, *np.minimum(borders, len(lengths)), len(lengths)]) if a < b]
+    ends = list(accumulate(lengths[::lanes]))
+    borders = [
+        min(lanes * (bisect_left(ends, i * ends[-1] / count) + 1), len(lengths)) for i in range(1, count)
+    ]
+    return [range(a, b) for a, b in pairwise([0, *borders, len(lengths)]) if a < b]
 
 
 def run_all(task: Callable[[Shard], None], shards: Sequence[Shard], threads: int) -> None:
@@ -59,23 +57,51 @@ def run_all(task: Callable[[Shard], None], shards: Sequence[Shard], threads: int
                 return
             task(shard)
 
-    helpers = [_pool().submit(work) for _ in range(min(threads, len(shards)) - 1)]
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+    started, failure = 0, None
     try:
+        for _ in range(min(threads, len(shards)) - 1):
+            _idle_helper().put((work, outcomes))
+            started += 1
         work()
-    finally:
-        # No thread may still write to the caller's buffers after an interrupt.
-        waiting.clear()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    except BaseException as error:
+        failure = error
+    # Not even an interrupt may leave a thread writing to the caller's buffers.
+    waiting.clear()
+    while started:
+        try:
+            failure = outcomes.get() or failure
+            started -= 1
+        except KeyboardInterrupt as error:
+            failure = error
+    if failure:
+        raise failure
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    from concurrent.futures import ThreadPoolExecutor
+# Each helper thread waits on a queue of its own. A ThreadPoolExecutor takes 65 microseconds for the round
+# trip where this takes 25, which decides whether a job of half a millisecond gains from threads.
+_Orders = SimpleQueue[tuple[Callable[[], None], SimpleQueue[BaseException | None]]]
+_idle: list[_Orders] = []
+os.register_at_fork(after_in_child=_idle.clear)
 
-    return ThreadPoolExecutor(_MOST_SHARDS, thread_name_prefix="rnngen")
+
+def _idle_helper() -> _Orders:
+    try:
+        return _idle.pop()
+    except IndexError:
+        orders: _Orders = SimpleQueue()
+        threading.Thread(target=_help, args=(orders,), name="rnngen", daemon=True).start()
+        return orders
 
 
-# A forked child has none of its parent's threads.
-os.register_at_fork(after_in_child=_pool.cache_clear)
+def _help(orders: _Orders) -> None:
+    while True:
+        work, outcomes = orders.get()
+        failure = None
+        try:
+            work()
+        except BaseException as error:
+            failure = error
+        del work  # It holds the caller's arrays.
+        _idle.append(orders)
+        outcomes.put(failure)
