@@ -31,9 +31,9 @@ class WorkerLost(Exception):
     """A worker died or ran out of time. The next request starts a new one."""
 
 
-def install(peer: str) -> Path:
-    """The peer's Python, installed unless it already is."""
-    folder, requirements = HOME / peer, PEERS[peer][1]
+def install(peer: str, requirements: list[str] | None = None) -> Path:
+    """The peer's Python, installed unless it already is. One that is not in PEERS needs `requirements`."""
+    folder, requirements = HOME / peer, requirements or PEERS[peer][1]
     python, receipt = folder / "bin" / "python", folder / "requirements.txt"
     wanted = "\n".join(requirements)
     if not (python.exists() and receipt.exists() and receipt.read_text() == wanted):
