@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rnngen.bridges.pytorch import from_torch
 from rnngen.errors import Error
 
 if TYPE_CHECKING:
