@@ -73,20 +73,20 @@ def test_a_file_a_stream_and_a_resumed_run_agree(monkeypatch, capsys):
     assert rnngen.Learner.load("learner").samples == len(table)
 
 
-def test_a_live_stream_gets_each_answer_at_once_and_is_saved_on_interrupt():
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_live_stream_gets_each_answer_at_once_and_is_saved_on_interrupt(stop):
     command = [sys.executable, "-m", "rnngen", "adapt", "narx_teacher", "-", "-o", "-", "--save", "learner"]
     with subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         print("y\n5", file=process.stdin, flush=True)
         assert [process.stdout.readline(), process.stdout.readline()] == ["y\n", "nan\n"]
         print("6", file=process.stdin, flush=True)
         assert float(process.stdout.readline()) == 5
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         assert process.wait() == 130
     assert rnngen.Learner.load("learner").samples == 2
 

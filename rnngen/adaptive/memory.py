@@ -73,12 +73,17 @@ class Memory:
         matrix[stored] = self.fields[name][places]
         if name == "factor":
             matrix = (matrix * self.fields["d"][: self.count]) @ matrix.T / 2
+        else:
+            pending = self.fields["pending"][: self.count]
+            matrix -= np.outer(pending, pending / 2)
         return matrix + matrix.T
 
     def _changing(self) -> dict[str, Array]:
         fields, columns = self.fields, np.arange(self.count)
         lanes, moving = self.library.functions.net_lanes(), self.library.functions.net_moving()
-        places: dict[str, Array] = {name: columns for name in ("rate", "previous", "d") if name in fields}
+        places: dict[str, Array] = {
+            name: columns for name in ("rate", "previous", "d", "pending") if name in fields
+        }
         places |= {name: np.arange(len(fields[name])) for name in ("state", "echo") if name in fields}
         places |= {name: self._triangle(name)[1] for name in ("half", "factor") if name in fields}
         if moving:

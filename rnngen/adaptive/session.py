@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from rnngen.adaptive.gain import GainMeter
 from rnngen.adaptive.learner import DivergenceError
 from rnngen.adaptive.tracker import Tracker
 from rnngen.data import Record, write_table
-from rnngen.errors import DataError
+from rnngen.errors import DataError, OptionError
 from rnngen.files import replacing
 from rnngen.runtime.arrays import Array
 
@@ -34,11 +34,9 @@ def follow(
         write(predicted)
 
     try:
-        for record in records:
-            assert record.y is not None
-            for start in range(0, len(record.y), _PIECE):
-                u, y = record.u[start : start + _PIECE], record.y[start : start + _PIECE]
-                with _uninterrupted():
+        with _stoppable() as whole:
+            for u, y in _pieces(records):
+                with whole():
                     try:
                         report(y, tracker.run(u, y))
                     except DivergenceError as error:
@@ -49,43 +47,66 @@ def follow(
     return None
 
 
+def _pieces(records: Iterable[Record]) -> Iterator[tuple[Array, Array]]:
+    for record in records:
+        assert record.y is not None
+        for start in range(0, len(record.y), _PIECE):
+            yield record.u[start : start + _PIECE], record.y[start : start + _PIECE]
+
+
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C back, so that the scales and the learner stop at the same sample."""
-    if threading.current_thread() is not threading.main_thread():
+def _stoppable() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Ctrl-C and SIGTERM interrupt, but wait for the end of a block in the context that this gives.
+
+    The scales and the learner then stop at the same sample.
+    """
+    busy = asked = False
+
+    def stop(*_: object) -> None:
+        nonlocal asked
+        asked = True
+        if not busy:
+            raise KeyboardInterrupt
+
+    @contextmanager
+    def whole() -> Iterator[None]:
+        nonlocal busy
+        busy = True
         yield
-        return
-    arrived: list[int] = []
-    before = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-    if arrived:
-        signal.raise_signal(signal.SIGINT)
+        busy = False
+        if asked:
+            stop()
+
+    with ExitStack() as handlers:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handlers.callback(signal.signal, number, signal.signal(number, stop))
+        yield whole
 
 
 @contextmanager
 def writer(target: str | None, names: Sequence[str], sample_time: float | None) -> Iterator[Writer]:
     """Standard output and CSV files take the rows as they come. Other formats need them all first."""
-    rows = [np.empty((0, len(names)))]
+    rows, suffix = [np.empty((0, len(names)))], Path(target or "").suffix.lower()
     if target is None:
         yield lambda _: None
     elif target == "-":
         write_table(sys.stdout, names, rows[0])
         yield lambda piece: write_table(sys.stdout, names, piece, header=False)
-    elif Path(target).suffix.lower() == ".csv":
+    elif suffix in (".csv", ".txt", ""):
         with replacing(target) as stream:
             text = io.TextIOWrapper(stream, "utf-8", newline="")
             write_table(text, names, rows[0])
             yield lambda piece: write_table(text, names, piece, header=False)
             text.detach()
-    else:
+    elif suffix in (".tsv", ".npy") or (suffix == ".wav" and sample_time):
         yield rows.append
         table = np.concatenate(rows)
-        if Path(target).suffix.lower() == ".wav":
-            table = np.nan_to_num(table)
-        write_table(target, names, table, sample_time=sample_time)
+        write_table(
+            target, names, np.nan_to_num(table) if suffix == ".wav" else table, sample_time=sample_time
+        )
+    else:
+        raise OptionError(f"cannot write {target}: choose .csv, .tsv, .npy or, with a sample time, .wav")
 
 
 def summary(tracker: Tracker, meter: GainMeter, names: Sequence[str]) -> str:

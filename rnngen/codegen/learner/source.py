@@ -24,9 +24,6 @@ from rnngen.ir import build
 from rnngen.ir.step import translate
 from rnngen.spec.model import Spec
 
-# In derivatives of the state. Past this, unrolling the loop over the weights outgrows the instruction cache.
-_LARGEST_UNROLLED = 300
-
 
 def generate(spec: Spec, plan: Plan, prefix: str) -> Source:
     context = learner_context(spec, plan, prefix)
@@ -78,7 +75,6 @@ def learner_context(spec: Spec, plan: Plan, prefix: str) -> dict[str, object]:
         "scratch": {name: padded(size) for name, size in scratch.items() if size},
         "triangle": triangle,
         "free": free,
-        "unrolled": free * (moving + 1) <= _LARGEST_UNROLLED,
         "columns": columns,
         "moving": moving,
         "group": GROUP,

@@ -17,12 +17,15 @@ from rnngen.codegen.products import strided
 from rnngen.codegen.regions import Names
 from rnngen.codegen.storage import state_offsets
 from rnngen.derive.sensitivity import Sensitivity
+from rnngen.ir import build
 from rnngen.ir.node import WEIGHTS, Node, Op, walk
 from rnngen.ir.sweep import TANGENT
 from rnngen.spec.model import Memory, Spec
 
 # Temporaries on the stack, in elements; the rest go to the learner's scratch.
 _STACK_ELEMENTS, _LARGEST_ON_STACK = 1024, 128
+# In derivatives. Past this, unrolling the loop over the weights outgrows the instruction cache.
+_LARGEST_UNROLLED = 300
 
 
 @dataclass
@@ -33,6 +36,7 @@ class StepCode:
     advance: list[str] = field(default_factory=list)
     tables: dict[str, list[int]] = field(default_factory=dict)
     scratch: int = 0
+    unrolled: bool = False
     functions: set[str] = field(default_factory=set)
 
 
@@ -44,6 +48,9 @@ class StepWriter:
         self.count = free_count(spec)
         self.weights = weight_offsets(spec)
         self.columns = Columns(self.weights, self.count)
+        moving = sum(memory.size * memory.depth for memory in recursion.tangents)
+        self.code.unrolled = self.count * (moving + recursion.rows.size) <= _LARGEST_UNROLLED
+        self.assembled: dict[Node, Place] = {}
         self.stack_left = _STACK_ELEMENTS
         self.linear: set[Node] = set()
         self.values = ValueBody(
@@ -61,7 +68,8 @@ class StepWriter:
                 self.linear.add(node)
 
         factors = [x for node in nodes if node in self.linear for x in self._factors(node)]
-        factors += [term.values for term in self.columns.terms]
+        for term in self.columns.terms:
+            factors += [x for x, _ in _origins(term.values)] if self.code.unrolled else [term.values]
         fresh = {memory: self._allocate_value(node) for memory, node in self.recursion.values.items()}
         stores = [Store(node, fresh[memory]) for memory, node in self.recursion.values.items()]
         stores += [Store(node, Place(name)) for name, node in results.items()]
@@ -88,6 +96,18 @@ class StepWriter:
         if node.op is Op.PRODUCT and node.dims[2] == 1 and node.args[0] not in self.linear:
             return [strided(node.args[0], *node.dims[:2])[0]]
         return [arg for arg in node.args if arg not in self.linear]
+
+    def _assemble(self, node: Node) -> Place:
+        """Builds `node` in registers. Copied in pieces, it would stall each load that spans two."""
+        if node not in self.assembled:
+            place = self.assembled[node] = self._allocate_value(node)
+            elements = [f"v_first({self.values.element(x, i)})" for x, i in _origins(node)]
+            name = self.names.fresh("elements")
+            self.values.lines += [
+                f"const real {name}[COLUMNS] = {{{', '.join(elements)}}};",
+                f"EACH_FREE(i) v_store({place.address('i')}, v_assemble({name} + i));",
+            ]
+        return self.assembled[node]
 
     def _known(self, node: Node) -> Place | None:
         if node.op is Op.WINDOW:
@@ -123,7 +143,8 @@ class StepWriter:
             return _past("slopes", list(self.recursion.tangents), node, wide=True)
         term = self.columns.terms[int(node.label)]
         if node.name == VALUE:
-            return Place(f"{self.values.place(term.values).address()} + column", wide=True)
+            place = self._assemble(term.values) if self.code.unrolled else self.values.place(term.values)
+            return Place(f"{place.address()} + column", wide=True)
         name = f"owners{node.label}"
         self.code.tables[name] = [*term.owners.tolist(), *[-1] * (padded(self.count) - self.count)]
         return Place(f"{name} + column", wide=True)
@@ -133,6 +154,20 @@ class StepWriter:
 
     def packed(self, matrix: Node, rows: int, columns: int) -> Place:
         raise AssertionError("a learner packs nothing")
+
+
+def _origins(node: Node) -> list[tuple[Node, int]]:
+    """For each element of `node`, the value that it is a copy of, and its position there."""
+    if node.op is Op.GATHER:
+        source = _origins(node.args[0])
+        return [source[i] for i in node.indexes[0].positions]
+    if node.op is Op.SCATTER:
+        placed = [
+            x for at, part in node.parts for x in zip(at.positions.tolist(), _origins(part), strict=True)
+        ]
+        if len(origins := dict(placed)) == len(placed):
+            return [origins.get(i, (build.constant(0), 0)) for i in range(node.size)]
+    return [(node, i) for i in range(node.size)]
 
 
 def _past(array: str, memories: Sequence[Memory], window: Node, wide: bool) -> Place:
