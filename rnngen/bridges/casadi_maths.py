@@ -80,16 +80,15 @@ def guarded(name: str, args: Sequence[Value]) -> Value:
     if name in _PIECEWISE_LINEAR:
         return value
     conditions = [_is_finite(x) for x in (value, *args)]
-    if name == "sqrt" or (name == "pow" and not isinstance(args[1], ca.DM)):
-        conditions.append(args[0] > 0)
-    elif name == "pow":
+    fixed_power = name == "pow" and isinstance(args[1], ca.DM)
+    if fixed_power:
         conditions.append(ca.logic_or(args[0] != 0, ca.logic_or(args[1] >= 2, args[1] == 1)))
+    elif name in ("sqrt", "pow"):
+        conditions.append(args[0] > 0)
     smooth = reduce(ca.logic_and, conditions)
-    stand_ins = [
-        ca.if_else(_is_finite(x), x, 1) if name == "pow" and x is args[1] and isinstance(x, ca.DM)
-        else ca.if_else(smooth, x, 1)
-        for x in args
-    ]  # fmt: skip
+    stand_ins = [ca.if_else(smooth, x, 1) for x in args]
+    if fixed_power:  # it must stay a constant, or its slope would need the logarithm of the base
+        stand_ins[1] = ca.if_else(_is_finite(args[1]), args[1], 1)
     return ca.if_else(smooth, function(*stand_ins), _without_slope(value))
 
 

@@ -77,10 +77,11 @@ class _Graph:
                 return past[start : start + node.size]
             case Op.MAP if node.calls("if_eq") and node.args[0].name == TARGET:
                 return args[3]  # in a free run, the output stands in for its target
-            case Op.MAP if all(constants) or not self._is_risky(node):
-                return ca.densify(FUNCTIONS[node.name](*args))
             case Op.MAP:
-                return ca.densify(guarded(node.name, args))
+                # CasADi 3.8's reverse mode can lose the slope of a scalar that it broadcasts itself.
+                args = [ca.repmat(arg, node.size // arg.numel(), 1) for arg in args]
+                plain = all(constants) or not self._is_risky(node)
+                return ca.densify(FUNCTIONS[node.name](*args) if plain else guarded(node.name, args))
             case Op.PRODUCT:
                 # CasADi goes column by column, so it sees each matrix transposed.
                 m, k, n = node.dims

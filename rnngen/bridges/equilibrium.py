@@ -59,18 +59,20 @@ def _settled(model: Model, u: Array) -> Array:
 
 
 def _newton(model: Model, state: Array, u: Array) -> tuple[Array, Slopes] | None:
+    was_near = False
     for _ in range(_ITERATIONS):
         here = slopes_at(model, state, u)
-        drift = here.next_state - state
+        drift = np.abs(here.next_state - state)
         if not (np.isfinite(drift).all() and np.isfinite(here.A).all()):
-            return None
-        terms = np.abs(state) + np.abs(here.A) @ np.abs(state)
-        rounding = _TOLERANCE * terms
-        better = None if (np.abs(drift) <= rounding).all() else _improved(model, state, u, here)
-        if better is None:
-            return (state, here) if (np.abs(drift) <= rounding + _FLOOR).all() else None
-        state = better
-    return (state, here) if (np.abs(drift) <= rounding + _FLOOR).all() else None
+            break
+        rounding = _TOLERANCE * (np.abs(state) + np.abs(here.A) @ np.abs(state))
+        # Under the floor, one more step serves a state whose units are tiny.
+        near = bool((drift <= rounding + _FLOOR).all())
+        done = (drift <= rounding).all() or (near and was_near)
+        if done or (better := _improved(model, state, u, here)) is None:
+            return (state, here) if near else None
+        state, was_near = better, near
+    return None
 
 
 def _improved(model: Model, state: Array, u: Array, here: Slopes) -> Array | None:

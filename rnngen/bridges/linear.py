@@ -14,6 +14,7 @@ from rnngen.bridges.optional import require
 from rnngen.bridges.slopes import slopes_at
 from rnngen.errors import DataError, OptionError
 from rnngen.fitting.model import FLOAT64, Model
+from rnngen.optim.blas import one_thread
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array
 
@@ -34,7 +35,9 @@ class Linearization(signal.StateSpace, signal.dlti):  # type: ignore[misc]
     output_names: tuple[str, ...]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter((self.A, self.B, self.C, self.D, self.dt))
+        # python-control cannot hold every system that has no input, so one with no effect stands in.
+        b, d = (x if self.input_names else np.zeros((len(x), 1)) for x in (self.B, self.D))
+        return iter((self.A, b, self.C, d, self.dt))
 
     @property
     def poles(self) -> Array:
@@ -52,7 +55,7 @@ class Linearization(signal.StateSpace, signal.dlti):  # type: ignore[misc]
         inputs, outputs = (
             [name.replace(".", "_") for name in names] for names in (self.input_names, self.output_names)
         )
-        return control.ss(*self, inputs=inputs, outputs=outputs)
+        return control.ss(*self, inputs=inputs or ["unused"], outputs=outputs)
 
 
 def linearize(model: Model, u: Any, state: ArrayLike | None, guess: ArrayLike | None) -> Linearization:
@@ -64,13 +67,13 @@ def linearize(model: Model, u: Any, state: ArrayLike | None, guess: ArrayLike | 
     inputs, outputs = model.input_scaling, model.output_scaling
     physical = _input(model, u)
     inner = inputs.to_inner(physical)
-    if state is not None:
-        at = _vector(state, n, "state")
-    else:
-        start = None if guess is None else _vector(guess, n, "guess")
-        at = find_equilibrium(model, inner, start) if n else np.zeros(0)
-
-    here = slopes_at(model, at, inner)
+    with one_thread():
+        if state is not None:
+            at = _vector(state, n, "state")
+        else:
+            start = None if guess is None else _vector(guess, n, "guess")
+            at = find_equilibrium(model, inner, start) if n else np.zeros(0)
+        here = slopes_at(model, at, inner)
     for name, values in vars(here).items():
         if not np.isfinite(values).all():
             raise DataError(

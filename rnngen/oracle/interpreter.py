@@ -209,8 +209,10 @@ def _concat(operands: Sequence[HyperDual]) -> HyperDual:
 
 def _matmul(left: Array, right: Array) -> Array:
     # One matrix for all sequences: a single product with their vectors as columns is much quicker.
-    if left.shape[1] == 1 and right.shape[3] == 1:
-        result: Array = (left @ right.swapaxes(1, 3)).swapaxes(1, 3)
+    if left.shape[:2] == (1, 1) and right.shape[3] == 1:
+        result: Array = np.tensordot(right[..., 0], left[0, 0], (2, 1))[..., None]
+    elif left.shape[1] == 1 and right.shape[3] == 1:
+        result = (left @ right.swapaxes(1, 3)).swapaxes(1, 3)
     else:
         result = left @ right
     return result
