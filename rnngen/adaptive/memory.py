@@ -45,7 +45,7 @@ class Memory:
         self.free = ~by_weight(spec, "fixed").astype(bool)
         self.count = int(self.free.sum())
         self.fields["w"][self.places] = w
-        self._first = _first_values(spec, settings, self.plan, self.free)
+        self._first = first_values(spec, settings, self.plan, self.free)
         self.restart()
 
     def restart(self) -> None:
@@ -102,7 +102,7 @@ class Memory:
         return stored, starts[columns] + rows
 
 
-def _first_values(spec: Spec, settings: Settings, plan: Plan, free: Array) -> dict[str, Array]:
+def first_values(spec: Spec, settings: Settings, plan: Plan, free: Array) -> dict[str, Array]:
     options = settings.options
     values = {name: by_weight(spec, name)[free] for name in ("lower", "upper")}
     if plan.method == "ekf":
