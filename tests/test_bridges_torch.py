@@ -1,0 +1,130 @@
+"""from_torch, against PyTorch itself."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rnngen
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+U = np.random.default_rng(0).normal(size=(300, 2))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def run(rnn, linear, u, state=None):
+    with torch.no_grad():
+        h, state = rnn(torch.tensor(u, dtype=rnn.weight_ih_l0.dtype), state)
+        return (h if linear is None else linear(h)).numpy(), state
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "head"),
+    [
+        (nn.RNN, {"num_layers": 2}, {}),
+        (nn.RNN, {"nonlinearity": "relu", "num_layers": 3, "bias": False}, None),
+        (nn.LSTM, {"num_layers": 2, "dropout": 0.5, "batch_first": True}, {"bias": False}),
+        (nn.LSTM, {"bias": False}, None),
+        (nn.GRU, {"num_layers": 2}, None),
+        (nn.GRU, {"bias": False, "batch_first": True}, {}),
+    ],
+)
+def test_matches_pytorch_and_survives_a_file(cell, options, head, tmp_path):
+    rnn = cell(2, 5, **options).double()
+    linear = None if head is None else nn.Linear(5, 3, **head).double()
+    before = copy.deepcopy(rnn.state_dict())
+    rnngen.from_torch(rnn, linear).save(tmp_path / "net.rnn")
+    assert rnn.training and all(torch.equal(before[name], x) for name, x in rnn.state_dict().items())
+
+    model = rnngen.load(tmp_path / "net.rnn")
+    tensors = [*rnn.parameters(), *([] if linear is None else linear.parameters())]
+    assert_array_equal(model.w, nn.utils.parameters_to_vector(tensors).detach())
+    y, state = model.predict(U, return_state=True)
+    expected, hidden = run(rnn.eval(), linear, U)
+    assert_allclose(y, expected, atol=1e-10, rtol=0)
+    assert_allclose(
+        state, (torch.stack(hidden, 1) if cell is nn.LSTM else hidden).ravel(), atol=1e-10, rtol=0
+    )
+
+
+def test_keeps_float32_and_copies_the_weights():
+    rnn, linear = nn.GRU(2, 4), nn.Linear(4, 1)
+    model, (expected, _) = rnngen.from_torch(rnn, linear, sample_time=0.5), run(rnn, linear, U)
+    nn.init.zeros_(rnn.weight_hh_l0)
+    assert model.w.dtype == np.float32 and model.sample_time == 0.5
+    assert_allclose(model.predict(U), expected, atol=1e-5)
+
+
+def test_fit_refines_what_was_learnt():
+    rnn, linear = nn.RNN(2, 5, num_layers=2).double(), nn.Linear(5, 3).double()
+    model = rnngen.from_torch(rnn, linear)
+    with torch.no_grad():
+        rnn.weight_hh_l0 += 0.02 * torch.randn(5, 5)
+    fresh = np.random.default_rng(1).normal(size=U.shape)
+    refined = rnngen.fit(model, U, run(rnn, linear, U)[0], max_iter=20)
+    before, after = (
+        np.std(m.predict(fresh)[20:] - run(rnn, linear, fresh)[0][20:]) for m in (model, refined)
+    )
+    assert after < before / 2
+
+
+class Gained(nn.GRU):
+    def __init__(self):
+        super().__init__(2, 3)
+        self.gain = nn.Parameter(torch.ones(1))
+
+
+class Doubled(nn.GRU):
+    def forward(self, u):
+        return super().forward(2 * u)
+
+
+def altered(change):
+    rnn = nn.GRU(2, 3)
+    with warnings.catch_warnings(action="ignore"):
+        change(rnn)
+    return rnn
+
+
+@pytest.mark.parametrize(
+    ("modules", "message"),
+    [
+        (lambda: [nn.GRU(2, 3, bidirectional=True)], "bidirectional"),
+        (lambda: [nn.LSTM(2, 3, proj_size=2)], "proj_size=2"),
+        (lambda: [nn.LSTMCell(2, 3)], "not LSTMCell"),
+        (lambda: [nn.GRU(2, 3), nn.Sequential(nn.Linear(3, 1))], "not Sequential"),
+        (lambda: [nn.GRU(2, 3), nn.Linear(4, 1)], "takes 4 features, but rnn gives 3"),
+        (lambda: [nn.GRU(2, 3).half()], "weight_ih_l0 is torch.float16"),
+        (lambda: [nn.GRU(2, 3), nn.Linear(3, 1).bfloat16()], "linear.weight is torch.bfloat16"),
+        (lambda: [nn.GRU(2, 3), nn.Linear(3, 1).double()], "float32 and bias_out is float64"),
+        (lambda: [nn.GRU(2, 3, device="meta")], "meta device"),
+        (lambda: [Gained()], "would not use: gain"),
+        (lambda: [Doubled(2, 3)], "Doubled, has a forward of its own"),
+        (lambda: [altered(lambda m: m.register_buffer("mean", torch.ones(2)))], "would not use: mean"),
+        (lambda: [altered(lambda m: m.register_forward_hook(lambda *_: 0))], "forward hook"),
+        (lambda: [altered(lambda m: nn.utils.weight_norm(m, "weight_hh_l0"))], "weight_hh_l0_g.*Fold"),
+        (lambda: [altered(lambda m: nn.init.constant_(m.bias_hh_l0, np.nan))], "bias_hh_l0 holds NaN"),
+        (
+            lambda: [nn.GRU(2, 3), nn.utils.parametrizations.weight_norm(nn.Linear(3, 1))],
+            "linear has tensors.*parametrizations.weight.original0",
+        ),
+    ],
+)
+def test_refuses_by_name(modules, message):
+    with pytest.raises(rnngen.Error, match=message):
+        rnngen.from_torch(*modules())
+
+
+def test_a_subclass_that_adds_nothing_is_a_plain_layer():
+    class Named(nn.GRU):
+        pass
+
+    rnn = Named(2, 3)
+    assert_array_equal(rnngen.from_torch(rnn).parameters["weight_hh[0]"], rnn.weight_hh_l0.detach())
