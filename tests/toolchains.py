@@ -7,6 +7,7 @@ import platform
 import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ class Toolchain:
     compiler: tuple[str, ...]
     packages: str
     emulator: tuple[str, ...] = ()
+    startup: tuple[str, ...] = ()  # what a program needs besides its own files
 
     def compile(self, *arguments):
         """Run the compiler, which must succeed in silence. Gives its standard output."""
@@ -25,11 +27,15 @@ class Toolchain:
         assert done.returncode == 0 and not done.stderr, done.stderr
         return done.stdout
 
+    def link(self, program, *arguments):
+        self.compile(*arguments, *self.startup, "-lm", "-o", program)
+        return program
+
     def run(self, program, *arguments, stdin=b""):
         """Run a program that this toolchain built, which must succeed. Gives its standard output."""
         command = [*self.emulator, str(program), *map(str, arguments)]
         done = subprocess.run(command, input=stdin, capture_output=True)
-        assert done.returncode == 0, (done.returncode, done.stderr.decode())
+        assert done.returncode == 0, (done.returncode, done.stderr.decode(), done.stdout[-500:])
         return done.stdout
 
 
@@ -42,6 +48,27 @@ TOOLCHAINS = {
         ("aarch64-linux-gnu-gcc", "-static", "-std=c99", *STRICT),
         "gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user",
         emulator=("qemu-aarch64",),
+    ),
+    "cortex-m4": Toolchain(
+        (
+            "arm-none-eabi-gcc",
+            "-mcpu=cortex-m4",
+            "-mfpu=fpv4-sp-d16",
+            "-mfloat-abi=hard",
+            "-std=c99",
+            *STRICT,
+        ),
+        "gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm",
+        # With icount, the board's clock advances by one nanosecond for each instruction.
+        emulator=tuple(
+            "qemu-system-arm -M mps2-an386 -display none -serial none -monitor none -nic none"  # noqa: SIM905
+            " -semihosting -icount shift=0 -kernel".split()
+        ),
+        startup=(
+            str(Path(__file__).with_name("cortex_m4.c")),
+            "--specs=rdimon.specs",
+            "-Wl,--section-start=.vectors=0",
+        ),
     ),
 }
 

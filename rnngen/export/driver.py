@@ -1,0 +1,110 @@
+"""`export`: takes a model; writes its C, a self-test and a CMake file, and gives a report."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnngen import files
+from rnngen.errors import BuildError, DataError, FileError, OptionError
+from rnngen.export.drift import measure_drift
+from rnngen.export.learning import Learning
+from rnngen.export.names import check_name
+from rnngen.export.reference import Reference, probe, steps_for
+from rnngen.export.report import Drift, Report, costs
+from rnngen.export.source import MARK, Sources
+from rnngen.fitting.model import FLOAT64, Model, by_name
+from rnngen.optim import options as checked
+from rnngen.runtime import arrays
+from rnngen.runtime.arrays import Array
+
+_TEMPLATES = {".c": "model.c.j2", ".h": "model.h.j2", "_selftest.c": "selftest.c.j2", ".cmake": "cmake.j2"}
+_DRIFT_STEPS, _FEWEST_DRIFT_STEPS, _DRIFT_OPERATIONS = 100_000, 1000, 10**10
+
+
+def export(
+    model: Model,
+    folder: files.PathLike,
+    name: str | None = None,
+    dtype: Any = None,
+    *,
+    jacobians: bool = False,
+    learn: str | None = None,
+    u: Any = None,
+    drift_steps: int | None = None,
+    **options: Any,
+) -> Report:
+    """`Model.export` describes the arguments."""
+    name = check_name(model.spec.name if name is None else name)
+    real = (model.network.dtype if dtype is None else arrays.real_type(dtype)).name
+    if options and learn is None:
+        raise OptionError(
+            f"export has no option {', '.join(options)}, unless it is to learn: learn='ekf' or 'rtrl'"
+        )
+    if drift_steps is not None:
+        drift_steps = checked.count("drift_steps", drift_steps, least=0)
+    for end in _TEMPLATES:
+        _spare_others(Path(folder, name + end))
+
+    given = None if u is None else _typical_inputs(model, u)
+    inputs = probe(model, steps_for(model), given)
+    learning = None if learn is None else Learning(model, real, learn, options, inputs)
+    sources = Sources(model, real, jacobians, learning)
+    reference = Reference(model, real, inputs, sources.reads_targets, jacobians, learning)
+    texts = sources.texts(name, _TEMPLATES, reference=reference)
+    flash, ram, stack, operations = costs(sources, name)
+
+    notes = []
+    if learning:
+        scalars = {option: x for option, x in learning.options.items() if isinstance(x, int | float | str)}
+        notes.append(
+            ", ".join([f"it learns by {learn}", *(f"{option} = {x}" for option, x in scalars.items())])
+        )
+    if drift_steps is None:
+        affordable = _DRIFT_OPERATIONS // max(sum(operations.values()), 1)
+        drift_steps = max(min(_DRIFT_STEPS, affordable), _FEWEST_DRIFT_STEPS)
+    drift = _drift(model, drift_steps, given, notes) if real == "float32" and drift_steps else None
+
+    paths = {Path(folder, file): text for file, text in texts.items()}
+    # No file takes an old one's place until all are written.
+    with ExitStack() as drafts:
+        for path, text in paths.items():
+            stream = drafts.enter_context(files.replacing(path))
+            stream.write(text.encode())
+            stream.flush()
+    return Report(tuple(paths), real, flash, ram, stack, operations, model.output_names, drift, tuple(notes))
+
+
+def _typical_inputs(model: Model, u: Any) -> Array:
+    inputs = arrays.sequences(by_name(u, model.input_names, "u"), model.network.n_inputs, FLOAT64, "u")
+    inputs.require(np.isfinite(inputs.rows), "u", "inputs must be finite")
+    if not len(inputs.rows):
+        raise DataError("u has no samples")
+    return model.input_scaling.to_inner(inputs.rows)
+
+
+def _drift(model: Model, steps: int, given: Array | None, notes: list[str]) -> Drift | None:
+    try:
+        drift = measure_drift(model, model.input_scaling.to_physical(probe(model, steps, given)))
+    except BuildError as error:
+        notes.append(f"the drift from float64 was not measured: {str(error).splitlines()[0]}")
+        return None
+    if drift.steps < steps:
+        notes.append(f"on the test inputs, the model itself diverges after {drift.steps:,} steps")
+    return drift
+
+
+def _spare_others(path: Path) -> None:
+    """A model is often named after the plant, and so may be a file that somebody wrote by hand."""
+    try:
+        if not path.exists():
+            return
+        with path.open("rb") as stream:
+            opening = stream.read(200)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
+    if opening and MARK.encode() not in opening:
+        raise FileError(f"{path} exists, and is not an export. Move it, or choose another name or folder.")

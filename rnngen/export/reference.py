@@ -1,0 +1,173 @@
+"""Takes a model; gives the self-test's inputs, and the oracle's answers with a tolerance for each.
+
+A tolerance follows from the model: it is a multiple of how far the answer moves when the weights and inputs
+move by their own rounding. A run ends where that would pass a wrong answer, as it soon does in chaos.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rnngen.bridges.slopes import slopes_at
+from rnngen.errors import DataError
+from rnngen.export.constants import Table, table
+from rnngen.export.recursion import learned_outputs
+from rnngen.fitting.model import Model
+from rnngen.oracle import Problem
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import Network
+
+if TYPE_CHECKING:
+    from rnngen.export.learning import Learning
+
+_STEPS, _MOST_STEPS, _LEARNING_STEPS = 64, 2048, 32
+_TRIALS, _MARGIN = 2, 100
+_LOOSEST = 1e-2  # a tolerance, as a share of the output's size
+# Ranges of inputs to try, for equations that are not defined everywhere.
+_RANGES = ((-1.0, 1.0), (0.1, 1.0), (0.01, 0.1), (1e-5, 1e-4))
+
+
+@dataclass(frozen=True)
+class Check:
+    """A function's expected results, as `rows` of as many columns as there are tolerances."""
+
+    name: str
+    rows: int
+    expected: Table
+    tolerance: Table
+
+
+def probe(model: Model, steps: int, given: Array | None) -> Array:
+    """Inputs in the network's units: those given, over and over, or else a mix of slow and fast noise."""
+    spec = model.spec
+    if given is not None:
+        return np.resize(given, (steps, spec.n_inputs))
+    random = np.random.default_rng(0)
+    levels = random.random((steps // 16 + 1, spec.n_inputs)).repeat(16, axis=0)[:steps]
+    unit = 0.7 * levels + 0.3 * np.random.default_rng(1).random((steps, spec.n_inputs))
+    tries = [low + (high - low) * unit for low, high in _RANGES]
+    finite = (u for u in tries if np.isfinite(_simulate(model, u[:_STEPS])).all())
+    return next(finite, tries[0])
+
+
+def steps_for(model: Model) -> int:
+    """Enough for every delay line to fill."""
+    return min(_STEPS + max((memory.depth for memory in model.spec.memories), default=0), _MOST_STEPS)
+
+
+class Reference:
+    """`u` is in the network's units. `checks` and `signals` are in physical units."""
+
+    def __init__(
+        self, model: Model, dtype: str, u: Array, targets: bool, jacobians: bool, learning: Learning | None
+    ) -> None:
+        self._model, self._dtype, self._epsilon = model, dtype, float(np.finfo(dtype).eps)
+        self._u, inputs = self._rounded(u, model.input_scaling.to_physical, model.input_scaling.to_inner)
+        self.checks = {"step": self._outputs("step", _simulate)}
+        steps = self.checks["step"].rows
+        self._u = self._u[:steps]
+        self.signals = [table("inputs", inputs[:steps], dtype)]
+        if targets or learning:
+            y, physical = self._targets()
+            self.signals.append(table("targets", physical, dtype))
+        if targets:
+            self.checks["measured"] = self._outputs("measured", lambda m, u: _simulate(m, u, y))
+        if learning:
+            self.checks["learn"] = self._outputs(
+                "learn", lambda m, u: learned_outputs(m, learning.settings, u[:_LEARNING_STEPS], y)
+            )
+        if jacobians:
+            self._jacobians()
+
+    def _rounded(
+        self, inner: Array, to_physical: Callable[[Array], Array], to_inner: Callable[[Array], Array]
+    ) -> tuple[Array, Array]:
+        """The signal as the C will get it: in the network's units, and in physical units."""
+        with np.errstate(over="ignore"):
+            physical = to_physical(inner).astype(self._dtype).astype(np.float64)
+        return to_inner(physical), physical
+
+    def _targets(self) -> tuple[Array, Array]:
+        """Near the outputs, with a few missing."""
+        y, scaling = _simulate(self._model, self._u), self._model.output_scaling
+        y = y + (0.05 * np.abs(y).max(axis=0) + 0.2 * y.std(axis=0)) * np.cos(np.arange(len(y)) / 5)[:, None]
+        y.flat[6::11] = np.nan
+        return self._rounded(y, scaling.to_physical, scaling.to_inner)
+
+    def _nearby(self) -> Iterator[tuple[Model, Array]]:
+        """The model and the inputs in float64: first as they are, then moved by a rounding."""
+        model, random = self._model, np.random.default_rng(0)
+        network = Network(model.spec, np.dtype(np.float64))
+        for size in (0.0, *[self._epsilon] * _TRIALS):
+            w, state, u = (
+                x.astype(np.float64) * (1 + size * random.choice([-1.0, 1.0], x.shape))
+                for x in (model.w, model.state, self._u)
+            )
+            yield Model(network, w, state=state), u
+
+    def _outputs(self, name: str, run: Callable[[Model, Array], Array]) -> Check:
+        exact, *others = (run(model, u) for model, u in self._nearby())
+        scaling = self._model.output_scaling
+        with np.errstate(all="ignore"):
+            size = np.maximum.accumulate(np.abs(exact))
+            moved = np.maximum.accumulate(np.max(np.abs(np.array(others) - exact), axis=0))
+            # Where terms cancel, an output is far smaller than they are.
+            typical = np.maximum(size, size.max(axis=1, keepdims=True) if self._model.spec.physical else 1)
+            sound = (_MARGIN * moved <= _LOOSEST * typical) & (size < np.sqrt(np.finfo(self._dtype).max))
+        rows = int(np.logical_and.accumulate(sound.all(axis=1)).sum())
+        if not rows:
+            raise DataError(
+                f"the self-test has no reference for {name}: the model's first output for the test inputs is "
+                f"{scaling.to_physical(exact[0])}, or is lost to rounding. Give typical inputs as u."
+            )
+        expected = scaling.to_physical(exact[:rows])
+        inner = _MARGIN * (moved[rows - 1] + self._epsilon * size[rows - 1])
+        tolerance = inner * np.abs(scaling.scale) + 2 * self._epsilon * np.abs(expected).max(axis=0)
+        return self._check(name, expected, tolerance)
+
+    def _jacobians(self) -> None:
+        """Weighted sums of the rows of [A B; C D]: every element counts, and the table is small."""
+        model = self._model
+        n, steps = model.spec.n_state, len(self._u)
+        self.linearised_at = at = min(steps - 1, 20)
+        columns = np.concatenate([np.ones(n), 1 / model.input_scaling.scale])
+        rows = np.concatenate([np.ones(n), model.output_scaling.scale])
+        weights = 1.5 + np.cos(np.arange(len(columns)))
+        self.signals.append(table("column_weights", weights / columns, self._dtype))
+        matrices = []
+        for near, u in self._nearby():
+            state = (
+                Problem(near.spec, u[:at], state=near.state).simulate(near.w).state[0] if at else near.state
+            )
+            slopes = slopes_at(near, state, u[at])
+            matrices.append(np.block([[slopes.A, slopes.B], [slopes.C, slopes.D]]) * weights)
+        if not np.isfinite(matrices).all():
+            raise DataError(
+                "the Jacobians are not finite at the self-test's inputs. Give typical inputs as u."
+            )
+        exact, *others = matrices
+        moved = np.abs(np.array(others) - exact).max(axis=0).sum(axis=1)
+        size = np.abs(exact).sum(axis=1)
+        tolerance = _MARGIN * (
+            moved + self._epsilon * np.maximum(size, size.max() * (not model.spec.physical))
+        )
+        self.checks["jacobians"] = self._check(
+            "jacobians", (rows * exact.sum(axis=1))[None], np.abs(rows) * tolerance
+        )
+
+    def _check(self, name: str, expected: Array, tolerance: Array) -> Check:
+        least = 2 * float(np.finfo(self._dtype).tiny)
+        return Check(
+            name,
+            len(expected),
+            table(f"expected_{name}", expected, self._dtype),
+            table(f"tolerance_{name}", np.maximum(tolerance, least), self._dtype),
+        )
+
+
+def _simulate(model: Model, u: Array, y: Array | None = None) -> Array:
+    return Problem(model.spec, u, y, state=model.state).simulate(model.w).outputs

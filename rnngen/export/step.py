@@ -1,0 +1,243 @@
+"""Takes a step and constant weights; gives the statements of one sample, and those of its Jacobians."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rnngen.codegen import products
+from rnngen.codegen.body import Body, Store
+from rnngen.codegen.captions import comment
+from rnngen.codegen.learner.plan import padded
+from rnngen.codegen.lower import Program, Rule, lower
+from rnngen.codegen.places import Layout, Place
+from rnngen.codegen.regions import Caption, Names
+from rnngen.codegen.storage import state_offsets
+from rnngen.derive.recursions import needs_guards
+from rnngen.derive.tangent import Tangent
+from rnngen.export.constants import WIDEST_VECTOR_BYTES, Constants
+from rnngen.export.state import Line, StateLayout
+from rnngen.ir import build
+from rnngen.ir.node import Node, Op, walk
+from rnngen.ir.step import INPUT, SCALE, TARGET, Step
+from rnngen.ir.sweep import FORWARD, SEED, Sweep, Write
+from rnngen.runtime.arrays import Array
+from rnngen.spec.model import Spec
+
+# Temporaries past this go to the caller's struct.
+STACK_BYTES = 4096
+_SMALLEST_OUTLINED_BYTES = 3 * 1024
+# A smaller matrix stays in the first-level cache, so the order of its bands is all the same.
+_SMALLEST_TURNED_BYTES = 24 * 1024
+
+
+@dataclass
+class Code:
+    """One C function. `stack` and `scratch` count reals; the stack's are those of a one-lane target."""
+
+    declarations: list[str] = field(default_factory=list)
+    statements: list[str] = field(default_factory=list)
+    per_column: list[str] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    stack: int = 0
+    scratch: int = 0
+    turns: bool = False
+
+
+class _FixedBody(Body):
+    """Its matrices are constants, in the layout of `Constants.matrix`."""
+
+    def __init__(self, writer: _Writer) -> None:
+        super().__init__(writer.layout, writer.names, writer)
+        self._writer = writer
+
+    def _operation(self, node: Node) -> None:
+        if not products.runs_packed(node, self.layout):
+            super()._operation(node)
+            return
+        m, k, _ = node.dims
+        matrix = self._writer.packed(node.args[0], m, k).address()
+        x, *addend = (self.place(arg).address() for arg in node.args[1:])
+        arrays = f"{self.result(node).address()}, {matrix}, {x}, {[x, *addend][-1]}"
+        shape = f"{int(bool(addend))}, {m}, {k}, {self._writer.constants.band_height(m)}"
+        size = m * k * self.layout.itemsize
+        if size < _SMALLEST_OUTLINED_BYTES:
+            self.lines.append(f"bands_times({arrays}, {shape}, 0);")
+            return
+        turns = size >= _SMALLEST_TURNED_BYTES
+        self._writer.code.turns |= turns
+        routine = self.names.routine(
+            "product",
+            "real *restrict y, const real *matrix, const real *x, const real *addend, int turn",
+            f"bands_times(y, matrix, x, addend, {shape}, turn);",
+        )
+        self.lines.append(f"{routine}({arrays}, {'turn' if turns else 0});")
+
+
+class _Writer:
+    """The surroundings of one function's statements."""
+
+    def __init__(self, layout: Layout, names: Names, constants: Constants, windows: Mapping[Node, Place]):
+        self.layout, self.names, self.constants, self._windows = layout, names, constants, windows
+        self.code = Code()
+        self.body = _FixedBody(self)
+
+    def has(self, node: Node) -> bool:
+        return not node.varying or not node.args
+
+    def locate(self, node: Node) -> Place:
+        if not node.varying:
+            return self.constants.vector(node)
+        return self._windows[node] if node.op is Op.WINDOW else Place(node.name, offset=node.dims[0])
+
+    def allocate(self, node: Node) -> Place:
+        return self.temporary(self.names.fresh("a", node), node.size)
+
+    def temporary(self, name: str, size: int) -> Place:
+        code, most_lanes = self.code, WIDEST_VECTOR_BYTES // self.layout.itemsize
+        if (code.stack + size) * self.layout.itemsize <= STACK_BYTES:
+            code.stack += size
+            code.declarations.append(f"TEMPORARY({name}, {size});")
+        else:
+            code.declarations.append(f"real *const {name} = scratch + {code.scratch};")
+            code.scratch += padded(size, most_lanes) + most_lanes
+        return Place(name)
+
+    def packed(self, matrix: Node, rows: int, columns: int) -> Place:
+        return self.constants.matrix(matrix, rows, columns)
+
+    def take(self) -> list[str]:
+        lines, self.body.lines = self.body.lines, []
+        return lines
+
+
+class StepWriter:
+    """The C finds the inputs in `u`, and the targets in `target`, with 1 in `scale` where one is known."""
+
+    def __init__(self, step: Step, w: Array, dtype: str) -> None:
+        self.step, self.spec = step, step.spec
+        self.layout = Layout(False, dtype)
+        writes = tuple(Write(memory, step.signals[memory.name]) for memory in self.spec.memories)
+        self._sweep = Sweep(FORWARD, self.spec.memories, writes, output=step.outputs)
+        self._captions = {
+            step.signals[equation.name]: Caption(equation.name, comment(equation.text))
+            for equation in reversed(self.spec.equations)
+        }
+        self._program = self._lowered({FORWARD: self._sweep}, _with_flags)
+        self.names = Names(self._program.captions)
+        self.constants = Constants(w, self.layout, self.names)
+        nodes = walk(self._program.roots)
+        self.reads_targets = any(node.name == TARGET for node in nodes)
+        self._windows = [node for node in nodes if node.op is Op.WINDOW]
+        self.state = StateLayout(
+            self.spec.memories, self._windows, WIDEST_VECTOR_BYTES // self.layout.itemsize
+        )
+
+    def advance(self) -> Code:
+        """Leaves the outputs in `y`, and each memory's new value in the state."""
+        sweep, spec = self._program.sweeps[FORWARD], self.spec
+        assert sweep.output
+        writer = self._writer({window: self.state.window(window) for window in self._windows})
+        writer.temporary(INPUT, spec.n_inputs + 1)
+        for name in (TARGET, SCALE) * self.reads_targets:
+            writer.temporary(name, spec.n_outputs)
+        # The state changes last, when nothing needs its old values any more.
+        stores = [Store(write.value, writer.allocate(write.value)) for write in sweep.writes]
+        writer.body.emit([*stores, Store(sweep.output, writer.temporary("y", spec.n_outputs))])
+        for write, store in zip(sweep.writes, stores, strict=True):
+            writer.body.lines += _remember(self.state.lines[write.memory.name], store.place)
+        writer.code.statements, writer.code.nodes = writer.take(), walk(sweep.roots)
+        return writer.code
+
+    def jacobians(self) -> Code:
+        """From the flat state `x`, a free-running step leaves the next one and the outputs in `values`.
+
+        For each column, `slopes` gets their derivatives along `seed`, which is a state and then inputs.
+        """
+        spec, offsets = self.spec, state_offsets(self.spec.memories)
+        free = Program({FORWARD: self._sweep}, {}).rewritten(_without_targets).sweeps[FORWARD]
+        assert free.output
+        values = build.concat([*_flat_state(free.writes), free.output])
+
+        def of_leaf(leaf: Node) -> Node | None:
+            if leaf.op is Op.WINDOW:
+                return build.source(SEED, SEED, _flat_offset(spec, offsets, leaf), leaf.size)
+            return (
+                build.source(SEED, SEED, spec.n_state + leaf.dims[0], leaf.size)
+                if leaf.name == INPUT
+                else None
+            )
+
+        slopes = Tangent(of_leaf, needs_guards(spec, [values]))(values)
+        sweeps = {FORWARD: free, "values": Sweep("values", (), (), slopes, values)}
+        values, slopes = self._lowered(sweeps).sweeps["values"].roots
+        nodes, linear = walk([values, slopes]), set[Node]()
+        for node in nodes:
+            if node.name == SEED or not linear.isdisjoint(node.args):
+                linear.add(node)
+        factors = [arg for node in nodes if node in linear for arg in node.args if arg not in linear]
+
+        windows = [node for node in nodes if node.op is Op.WINDOW]
+        writer = self._writer({x: Place("x", offset=_flat_offset(spec, offsets, x)) for x in windows})
+        for name, size in ((INPUT, spec.n_inputs), ("x", spec.n_state), (SEED, spec.n_state + spec.n_inputs)):
+            writer.temporary(name, size + 1)
+        writer.body.emit([Store(values, writer.temporary("values", values.size))], needed=factors)
+        writer.code.statements = writer.take()
+        writer.body.emit([Store(slopes, writer.temporary("slopes", slopes.size))])
+        writer.code.per_column, writer.code.nodes = writer.take(), nodes
+        return writer.code
+
+    def _lowered(self, sweeps: Mapping[str, Sweep], *rules: Rule) -> Program:
+        program = Program(sweeps, self._captions)
+        for rule in rules:
+            program = program.rewritten(rule)
+        return lower(program, self.layout)
+
+    def _writer(self, windows: Mapping[Node, Place]) -> _Writer:
+        return _Writer(self.layout, self.names, self.constants, windows)
+
+
+def _stands_in(node: Node) -> bool:
+    """Whether this is a target, with the output in its place where it is missing."""
+    return node.calls("if_eq") and node.args[0].op is Op.SOURCE and node.args[0].name == TARGET
+
+
+def _with_flags(_: Node, node: Node) -> Node:
+    """A flag marks a missing target, because -ffast-math drops the test for NaN."""
+    if not _stands_in(node):
+        return node
+    target = node.args[0]
+    known = build.source(SCALE, target.label, target.dims[0], target.size)
+    return build.apply("if_lt", build.constant(0), known, *node.args[2:])
+
+
+def _without_targets(_: Node, node: Node) -> Node:
+    return build.spread(node.args[3], node.size) if _stands_in(node) else node
+
+
+def _flat_state(writes: Sequence[Write]) -> list[Node]:
+    parts = []
+    for write in writes:
+        memory = write.memory
+        if memory.depth > 1:
+            parts.append(build.window(FORWARD, memory.name, memory.size, 1, memory.depth - 1))
+        parts.append(write.value)
+    return parts
+
+
+def _flat_offset(spec: Spec, offsets: Mapping[str, int], window: Node) -> int:
+    memory = next(memory for memory in spec.memories if memory.name == window.label)
+    return offsets[memory.name] + (memory.depth - window.dims[1]) * memory.size
+
+
+def _remember(line: Line, value: Place) -> list[str]:
+    """The new value takes the oldest one's row."""
+    size, depth = line.memory.size, line.memory.depth
+    kernel = "keep_vectors" if line.whole_vectors else "keep"
+    lines = [
+        f"{kernel}({line.row(depth, copy).address()}, {value.address()}, {size});"
+        for copy in range(line.copies)
+    ]
+    if depth > 1:
+        lines.append(f"state->oldest[{line.number}] = {line.head} == {depth - 1} ? 0 : {line.head} + 1;")
+    return lines
