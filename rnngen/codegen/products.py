@@ -101,6 +101,13 @@ def multiply(
     return f"{kernel}({', '.join(map(str, (*c, *a, *b, *dims, int(add))))});"
 
 
+def total_kernel(layout: Layout, rows: int, columns: int) -> str:
+    """The kernel that sums an outer product over a block's steps and a batch's sequences."""
+    if not layout.batch:
+        return "multiply"
+    return "multiply_turned" if min(rows, columns) >= 24 else "multiply_in_lanes"
+
+
 def multiply_apart(
     names: Names,
     c: tuple[str, Stride],
@@ -111,7 +118,7 @@ def multiply_apart(
     kernel: str = "multiply",
 ) -> str:
     """`multiply` in a function of its own, which has every register to itself. It may use `steps`."""
-    statement = "(void)steps, " + multiply(("c", *c[1:]), ("a", *a[1:]), ("b", *b[1:]), dims, add, kernel)
+    statement = "(void)steps; " + multiply(("c", *c[1:]), ("a", *a[1:]), ("b", *b[1:]), dims, add, kernel)
     routine = names.routine(
         "product", "real *restrict c, const real *a, const real *b, ptrdiff_t steps", statement
     )

@@ -207,7 +207,7 @@ class BlockWriter(_Writer):
                     (b.address(step="0"), b.stride),
                     (m, "steps", n),
                     add=True,
-                    kernel="multiply_lanes" if self.layout.batch else "multiply",
+                    kernel=products.total_kernel(self.layout, m, n),
                 )
             )
         return [Store(node, place) for node, place in extra.items()]
