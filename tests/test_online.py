@@ -113,7 +113,8 @@ def test_the_filter_measures_each_square_of_the_loss():
     for k in range(len(s)):
         outputs, H, _ = recursion.step(w, np.empty(0), np.r_[s[k], np.zeros(3)])
         sample = k - np.array([0, 0, 1, 2])
-        w = w + kalman((s[sample] - outputs) * (sample >= 0), H * (sample >= 0)[:, None])
+        begun = sample >= -1  # the first input, a zero, counts as sample -1
+        w = w + kalman((np.r_[s, 0][sample] - outputs) * begun, H * begun[:, None])
     learner.run(y=s)
     assert_close(learner.w, w)
 
