@@ -75,6 +75,12 @@ def test_fit_refines_what_was_learnt():
     assert after < before / 2
 
 
+def test_y_init_sets_a_wide_state_though_training_left_no_prior():
+    model = rnngen.from_torch(nn.LSTM(2, 130).double(), nn.Linear(130, 1).double())
+    u, y = U[200:], model.predict(U)[200:]
+    assert np.abs(model.predict(u, y_init=y[:20]) - y).max() < np.abs(model.predict(u) - y).max() / 3
+
+
 class Gained(nn.GRU):
     def __init__(self):
         super().__init__(2, 3)

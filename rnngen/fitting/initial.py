@@ -13,7 +13,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 
 _MOST_SAMPLES = 2000
-_MOST_FREE_DIRECTIONS = 256
+_MOST_FREE_DIRECTIONS, _VISITED = 256, 32
 _STARTS, _ITERATIONS = 3, 40
 # A new record may start outside the cloud of training states: widen it, and give it some thickness.
 _WIDENING, _THICKNESS = 2.0, 0.03
@@ -28,7 +28,14 @@ def estimate_state(
     if not network.n_state or np.isnan(y).all():
         return default
     if prior is None:
-        prior = StatePrior(default[None], np.full(y.shape[1], _NOISE_WITHOUT_PRIOR), np.zeros(y.shape[1]))
+        states = default[None]
+        if network.n_state > _MOST_FREE_DIRECTIONS:
+            # Too many to move one by one: search among the states that this input leads to.
+            visited = [default]
+            for part in np.array_split(u, min(len(u), _VISITED)):
+                visited.append(network.simulate(w, part, visited[-1], True)[1])
+            states = np.array([state for state in visited if np.isfinite(state).all()], np.float64)
+        prior = StatePrior(states, np.full(y.shape[1], _NOISE_WITHOUT_PRIOR), np.zeros(y.shape[1]))
     rounding = float(np.finfo(network.dtype).eps)
     center, basis = _directions(prior.states)
     now, before, carried, spread = _whitening(y, prior, rounding)
