@@ -13,7 +13,7 @@ from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
 from rnngen.fitting.initial import estimate_state
 from rnngen.fitting.parts import Scaling, StatePrior, Training
-from rnngen.fitting.series import reads_targets
+from rnngen.fitting.series import hears_targets
 from rnngen.optim import options
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
@@ -22,6 +22,7 @@ from rnngen.spec.model import Spec
 
 if TYPE_CHECKING:
     from rnngen.bridges.linear import Linearization
+    from rnngen.export import Report
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -88,7 +89,7 @@ class Model:
     @property
     def reads_targets(self) -> bool:
         """Whether measured outputs enter the equations, so that the model can look one step ahead."""
-        return reads_targets(self.spec)
+        return hears_targets(self.spec)
 
     def predict(
         self, u: Any = None, y_init: Any = None, state: ArrayLike | None = None, return_state: bool = False
@@ -172,6 +173,17 @@ class Model:
         from rnngen.bridges.casadi_step import to_casadi
 
         return to_casadi(self)
+
+    def export(self, folder: PathLike, name: str | None = None, dtype: Any = None, **options: Any) -> Report:
+        """Writes NAME.c and NAME.h, with a self-test and a CMake file. Print the report for their costs.
+
+        `jacobians=True` adds the step's derivatives. `learn="ekf"` or `"rtrl"` adds a learner, and takes the
+        options of `rnngen.online`. `u` gives typical inputs for the self-test and for float32's drift, which
+        is measured over `drift_steps` steps.
+        """
+        from rnngen.export import export
+
+        return export(self, folder, name, dtype, **options)
 
     def save(self, path: PathLike) -> None:
         """Writes one file, whole or not at all, which `rnngen.load` reads."""

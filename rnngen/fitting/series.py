@@ -6,7 +6,7 @@ from rnngen.spec.graph import needs_first, operands_of
 from rnngen.spec.model import Name, Spec, Taps, Target
 
 
-def reads_targets(spec: Spec) -> bool:
+def hears_targets(spec: Spec) -> bool:
     """Whether an output depends on a target, as opposed to the loss alone."""
     equations = {equation.name: equation.value for equation in spec.equations}
     seen, pending = set(spec.outputs), list(spec.outputs)

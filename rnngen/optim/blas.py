@@ -7,11 +7,12 @@ the cores from each other and from the objective, at many times the cost of the 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from threading import RLock
+from threading import Lock
 from typing import Any
 
-# The limit is the whole process's: overlapping runs would restore each other's settings.
-_LOCK = RLock()
+# The limit is the whole process's: the first run to come sets it, and the last to leave lifts it.
+_LOCK = Lock()
+_limits: list[Any] = []
 
 
 @cache
@@ -24,5 +25,11 @@ def _pools() -> Any:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    with _LOCK, _pools().limit(limits=1):
+    with _LOCK:
+        _limits.append(None if _limits else _pools().limit(limits=1))
+    try:
         yield
+    finally:
+        with _LOCK:
+            if (limit := _limits.pop()) is not None:
+                limit.restore_original_limits()

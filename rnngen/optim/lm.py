@@ -10,7 +10,7 @@ import numpy as np
 
 from rnngen.optim import options
 from rnngen.optim.blas import one_thread
-from rnngen.optim.objective import Array
+from rnngen.optim.objective import Array, offers
 from rnngen.optim.problem import Box, Problem
 from rnngen.optim.run import ROUNDING, Reason, Run
 
@@ -20,6 +20,8 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-150, 1e150
 # scaling="auto" tries the other scaling once this many iterations gain less than this fraction.
 _SLOW_ITERATIONS, _SLOW_GAIN = 20, 1e-3
 _MOST_PINNING_PASSES = 4
+# A step is bent until it gains this share of what was predicted, but at most this often.
+_GOOD_GAIN, _MOST_BENDS = 0.9, 3
 # BLAS does not thread below these sizes, and gains from threads above them.
 _ONE_THREAD_SIZES = range(32, 2000)
 
@@ -55,14 +57,18 @@ def levenberg_marquardt(
             step = np.full(x.size, np.nan) if trial is None else trial - x
             predicted = -float(step.dot(gradient + 0.5 * matrix.dot(step)))
         gain = 0.0
-        if trial is not None and predicted > 0 and problem.value(trial) < value:
-            trial_value, trial_gradient = problem.value_and_grad(trial)
-            gain = (value - trial_value) / predicted
+        if trial is not None and predicted > 0:
+            with threads() if offers(problem.objective, "crossed_gradient") else nullcontext():
+                trial, trial_value = _bent(problem, matrix, shift, x, trial, value - _GOOD_GAIN * predicted)
+            if trial_value < value:
+                trial_value, trial_gradient = problem.value_and_grad(trial)
+                gain = (value - trial_value) / predicted
 
         if trial is not None and gain > 0:
             x, value, gradient, matrix = trial, trial_value, trial_gradient, None
             damping = max(damping * max(1 / 3, 1 - (2 * min(gain, 1.0) - 1) ** 3), _LEAST_DAMPING)
             growth, stuck = 2.0, False
+            run.resume = {"damping": damping}
             run.moved(x, value, gradient)
         else:
             stuck = damping > _MOST_DAMPING or abs(predicted) <= ROUNDING * abs(value)
@@ -77,6 +83,25 @@ def levenberg_marquardt(
         if scaling == "auto" and (stuck or _slow(run.history, switched_at)):
             diagonal, damping, other_damping = not diagonal, other_damping, damping
             growth, switched_at = 2.0, len(run.history)
+
+
+def _bent(
+    problem: Problem, matrix: Array, shift: Array | float, x: Array, trial: Array, enough: float
+) -> tuple[Array, float]:
+    """The trial, moved back to the floor of a curved valley, and its value.
+
+    This is geodesic acceleration, repeated: the step is solved again with the residuals' departure from
+    their linear model added. That costs a gradient, where a new J^T J would cost dozens.
+    """
+    value = problem.value(trial)
+    for _ in range(_MOST_BENDS):
+        if not enough < value < inf or (crossed := problem.crossed_gradient(x, trial)) is None:
+            break
+        bent = _damped_minimum(matrix, shift, x, crossed - matrix.dot(trial - x), problem.box)
+        if bent is None or (bent_value := problem.value(bent)) >= value:
+            break
+        trial, value = bent, bent_value
+    return trial, value
 
 
 def _slow(history: list[float], since: int) -> bool:

@@ -20,6 +20,7 @@ class Objective(Protocol):
     - `hvp(w, v)`: the Hessian times v.
     - `gnvp(w, v)`: the Gauss-Newton matrix J^T J times v.
     - `normal_matrix(w)`: J^T J, whole and symmetric; failing that, `jacobian(w)`: J.
+    - `crossed_gradient(w, trial)`: J(w)^T r(trial), for the residuals r. With it, `lm` bends its steps.
     - `minibatches(rng, **options)`: an endless iterator of objectives, each a cheap estimate of this
       one on the same scale. The options are those of `batch_size`, `window` and `warmup` that were given.
 

@@ -77,6 +77,17 @@ class Penalized:
         return matrix
 
     @property
+    def crossed_gradient(self) -> Callable[[Array, Array], Array] | None:
+        if (crossed := getattr(self.objective, "crossed_gradient", None)) is None:
+            return None
+
+        def gradient(w: Array, trial: Array) -> Array:
+            slope = self._curvature(self._offset(w), exact=False) * self._offset(trial)
+            return np.asarray(crossed(w, trial) + slope)
+
+        return gradient
+
+    @property
     def minibatches(self) -> Callable[..., Iterator[Objective]] | None:
         if (source := getattr(self.objective, "minibatches", None)) is None:
             return None

@@ -154,6 +154,13 @@ class Problem:
 
         return matrix
 
+    def crossed_gradient(self, x: Array, trial: Array) -> Array | None:
+        """J(x)^T r(trial), if the objective offers it."""
+        if (crossed := getattr(self.objective, "crossed_gradient", None)) is None:
+            return None
+        self.evaluations.gradients += 1
+        return self._take("crossed_gradient", crossed(self.whole(x), self.whole(trial)))
+
     def _take(self, name: str, answer: ArrayLike) -> Array:
         # A copy, since an objective may reuse its output buffer.
         vector = np.array(answer, np.float64)

@@ -65,6 +65,8 @@ class Result(Progress):
     history: Array = field(repr=False)
     reason: Reason
     evaluations: Evaluations
+    # Options with which the same method would go on from x without warming up again.
+    resume: dict[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def success(self) -> bool:
@@ -101,6 +103,7 @@ class Run:
         target: float,
     ) -> None:
         self.history: list[float] = []
+        self.resume: dict[str, float] = {}
         self._problem = problem
         self._callback = callback
         self._max_iter = max_iter
@@ -189,6 +192,7 @@ class Run:
             history=np.array(self.history),
             reason=reason,
             evaluations=self._problem.evaluations,
+            resume=self.resume,
         )
 
     def _record(self, value: float) -> None:

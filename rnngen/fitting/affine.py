@@ -1,0 +1,139 @@
+"""Lets linear theory serve any spec whose first stage is a free linear system, whatever it calls its parts.
+
+A system is the matrix M of [next state; output] = M [state; input; 1]. Probing the network's step tells
+whether its weights can express every such M, and which weights express a given one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import Network
+
+_MOST_ENTRIES = 1000
+_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class AffineForm:
+    """M's entries are `origin + slopes @ w[free]`."""
+
+    n_state: int
+    free: Array
+    origin: Array
+    slopes: Array
+    inverse: Array
+
+    def read(self, w: Array) -> Array:
+        return np.asarray(self.origin + (self.slopes @ w[self.free]).reshape(self.origin.shape))
+
+    def write(self, w: Array, system: Array) -> Array:
+        written = w.copy()
+        written[self.free] = self.inverse @ (system - self.origin).ravel()
+        return written
+
+
+def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
+    """`free` holds the positions of the weights that may change; the others keep their values in w."""
+    n, width = network.n_state, network.n_state + network.n_inputs
+    entries = (n + network.n_outputs) * (width + 1)
+    if not n or not entries <= len(free) <= _MOST_ENTRIES:
+        return None
+
+    def step(values: Array, point: Array) -> Array:
+        weights = w.copy()
+        weights[free] = values
+        output, state = network.simulate(weights, point[None, n:], point[:n], return_state=True)
+        return np.concatenate([state, output[0]], dtype=np.float64)
+
+    def system(values: Array) -> Array:
+        constant = step(values, np.zeros(width))
+        return np.column_stack([*(step(values, point) - constant for point in np.eye(width)), constant])
+
+    def explains(matrix: Array, values: Array) -> bool:
+        point = random.normal(0, 3, width)
+        return np.allclose(step(values, point), matrix @ np.append(point, 1), _TOLERANCE, _TOLERANCE)
+
+    random = np.random.default_rng(0)
+    values = random.normal(size=len(free))
+    with np.errstate(all="ignore"):
+        if not explains(system(values), values):
+            return None
+        origin = system(np.zeros(len(free)))
+        slopes = np.column_stack([(system(unit) - origin).ravel() for unit in np.eye(len(free))])
+    if not np.isfinite(slopes).all():
+        return None
+    form = AffineForm(n, free, origin, slopes, np.linalg.pinv(slopes))
+    wanted = random.normal(size=origin.shape)
+    return form if explains(wanted, form.write(w, wanted)[free]) else None
+
+
+def whitened(system: Array, states: Array, first: Array) -> tuple[Array, Array]:
+    """The system and its initial states, in coordinates where `states` have zero mean and unit covariance."""
+    n, mean = states.shape[1], states.mean(axis=0)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(states.T, bias=True)))
+    spreads = np.sqrt(np.maximum(variances, 1e-12 * variances.max())) if variances.max() > 0 else np.ones(n)
+    result = system.copy()
+    result[:, -1] += system[:, :n] @ mean
+    result[:n, -1] -= mean
+    result[:, :n] = result[:, :n] @ (axes * spreads)
+    result[:n] = (axes / spreads).T @ result[:n]
+    return result, (first - mean) @ (axes / spreads)
+
+
+def stabilised(system: Array, radius: float) -> Array:
+    """With the poles beyond `radius` drawn back to it."""
+    n = len(system)
+    poles, modes = np.linalg.eig(system[:n, :n])
+    sizes = np.abs(poles)
+    if sizes.max() <= radius:
+        return system
+    drawn = poles * np.minimum(1, radius / np.maximum(sizes, 1e-300))
+    return np.asarray(((modes * drawn) @ np.linalg.pinv(modes)).real)
+
+
+def subspace_system(u: list[Array], y: list[Array], n: int, horizon: int) -> Array | None:
+    """A system whose state is the part of the past that best predicts the future. None if data is short."""
+    nu, ny = u[0].shape[1], y[0].shape[1]
+    span = 2 * horizon + 1
+    stride = 1 + sum(map(len, y)) // 3000
+    cuts = [
+        np.lib.stride_tricks.sliding_window_view(np.hstack(pair), span, axis=0)[::stride].transpose(0, 2, 1)
+        for pair in zip(u, y, strict=True)
+        if len(pair[0]) >= span
+    ]
+    count = sum(map(len, cuts))
+    if count < 2 * horizon * (2 * nu + ny) or horizon * min(ny, nu + ny) < n or horizon * (nu + ny) > 400:
+        return None
+    windows = np.concatenate(cuts)
+    past, next_past = (windows[:, shift : shift + horizon].reshape(count, -1) for shift in (0, 1))
+    future = windows[:, horizon:-1]
+    given = np.column_stack([future[..., :nu].reshape(count, -1), np.ones(count)])
+    both = np.hstack([past, future[..., nu:].reshape(count, -1)])
+    news, unexplained = np.hsplit(both - given @ _regress(given, both), [past.shape[1]])
+    gain = _regress(news, unexplained)
+    to_state = gain @ np.linalg.svd(news @ gain, full_matrices=False)[2][:n].T
+    to_state /= np.maximum((past @ to_state).std(axis=0), 1e-12)
+    now = np.column_stack([past @ to_state, future[:, 0, :nu], np.ones(count)])
+    system = _regress(now, np.hstack([next_past @ to_state, future[:, 0, nu:]])).T
+    system[:n, :n] = stabilised(system[:n, :n], 1 - 0.1 / max(map(len, y)))
+    return system
+
+
+def lag_system(n: int, nu: int, ny: int, slowest: float) -> Array:
+    """First-order lags with time constants from `slowest` samples down: a start for oversampled plants."""
+    rates = 1 - np.exp(-1 / np.geomspace(slowest, max(slowest / 100, 1), n))
+    system = np.zeros((n + ny, n + nu + 1))
+    system[:n, :n] = np.diag(1 - rates)
+    system[:n, n:-1] = rates[:, None] * np.cos(np.outer(np.arange(n), np.arange(nu)))
+    system[n:, :n] = 0.1
+    return system
+
+
+def _regress(causes: Array, effects: Array) -> Array:
+    gram = causes.T @ causes
+    gram.flat[:: len(gram) + 1] += 1e-12 * gram.trace() + 1e-30
+    return np.asarray(np.linalg.solve(gram, causes.T @ effects))

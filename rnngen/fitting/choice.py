@@ -1,0 +1,138 @@
+"""Takes the starts' candidates; gives the rung to trust, and its candidates from best to worst.
+
+Held-out samples resemble the training samples too much to reveal every bad model. So each candidate also
+runs on new input: one that blows up is dropped, and one that strays from the others is marked down.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from rnngen.fitting import cuts
+from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.plan import Plan
+from rnngen.fitting.start import Candidate
+from rnngen.runtime.arrays import Array
+
+_SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
+# The harsher input is this much stronger, and straying on it counts this much.
+_HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
+# A model has blown up when it gets this many times further out than the targets or its linear part do.
+_BLOWN_UP = 8.0
+# Each rung must lower the squared error by this share, and a new stage by more.
+_RUNG_MARGIN, _STAGE_MARGIN = 0.02, 0.05
+# Starts share folds, so more starts than this are no more evidence.
+_INDEPENDENT_STARTS = 6
+
+
+class Trial:
+    """New input for one network: some like the training input, and some harsher."""
+
+    def __init__(self, plan: Plan, data: Dataset, firsts: list[Candidate]) -> None:
+        self._network = network = plan.network
+        steps = int(np.clip(3 * max(data.lengths), _SHORTEST_PROBE, _LONGEST_PROBE))
+        random, mean = np.random.default_rng(plan.options.seed), data.u.mean(axis=0)
+        usual, other = (cuts.reshuffled(data.u, steps, random) for _ in range(2))
+        self._inputs = usual, other if network.spec.physical else mean + _HARSH_GAIN * (other - mean)
+        self._middle = np.nanmean(data.y, axis=0)
+        reach = np.maximum(np.nanmax(np.abs(data.y - self._middle), axis=0), 1)
+        if network.spec.physical:
+            reach *= steps
+        elif plan.is_linear(plan.rungs[0]):
+            # A plant that integrates does wander far.
+            peaks = [np.abs(self._outputs(first.point.x) - self._middle).max(axis=(0, 1)) for first in firsts]
+            reach = np.fmax(reach, np.minimum(np.median(peaks, axis=0), steps * reach))
+        self._limit = _BLOWN_UP * reach
+        # Free runs of a series part ways even when all are right, and physical models share their form.
+        self._compares = network.n_inputs > 0 and bool(plan.penalised.any())
+
+    def response(self, x: Array) -> Array | None:
+        """To the usual and to the harsher input. None if the model blows up."""
+        outputs = self._outputs(x)
+        if not (np.abs(outputs - self._middle) < self._limit).all():
+            return None
+        return outputs if self._compares else _ALIKE
+
+    def _outputs(self, x: Array) -> Array:
+        n = self._network.n_weights
+        w, state = x[:n], x[n : n + self._network.n_state]
+        return np.array([self._network.simulate(w, u, state) for u in self._inputs], np.float64)
+
+
+_ALIKE = np.zeros((2, 1, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    rung: int
+    ranked: list[Candidate]
+    responses: list[Array]
+    errors: Array  # each start's squared validation error
+    square: float  # the squared error to expect on new data
+    held_squares: Array  # the sum of the candidates'
+
+    @property
+    def score(self) -> float:
+        return float(np.sign(self.square) * abs(self.square) ** 0.5)
+
+
+def choose(plan: Plan, trial: Trial, starts: list[list[Candidate]]) -> Verdict:
+    """The most cautious rung that is not clearly worse than the best."""
+    responses = {candidate: trial.response(candidate.point.x) for start in starts for candidate in start}
+    if all(response is None for response in responses.values()):
+        responses = dict.fromkeys(responses, _ALIKE)
+    verdicts = []
+    for rung in range(max(map(len, starts))):
+        # A start that stopped early is represented by where it stopped.
+        group = [start[min(rung, len(start) - 1)] for start in starts]
+        if steady := {c: response for c in group if (response := responses[c]) is not None}:
+            order = ranking([c.error for c in steady], list(steady.values()), [])
+            errors = np.minimum([c.error if np.isnan(c.validation) else c.validation for c in group], 1e100)
+            errors *= np.abs(errors)
+            # Folds differ in difficulty, so ratios matter, not differences.
+            typical = np.exp(np.log(errors).mean()) if errors.min() > 0 else errors.mean()
+            ranked = [list(steady)[i] for i in order]
+            # A start that failed says nothing about the ones that are kept.
+            held = np.sum([c.held_squares for c in ranked if c.error <= 3 * abs(ranked[0].error)], axis=0)
+            square = float(typical + _disagreement(steady))
+            verdicts.append(Verdict(rung, ranked, list(steady.values()), errors, square, held))
+    if not plan.validation:
+        return verdicts[-1]
+
+    def handicapped(verdict: Verdict) -> float:
+        later = plan.rungs[verdict.rung].stage > plan.rungs[0].stage
+        return verdict.square + abs(verdict.square) * (_RUNG_MARGIN * verdict.rung + _STAGE_MARGIN * later)
+
+    best = min(verdicts, key=handicapped)
+    return next(v for v in verdicts if v is best or v.square <= best.square * _doubt(v.errors, best.errors))
+
+
+def ranking(errors: list[float], responses: list[Array], others: list[Array]) -> list[int]:
+    """By error on the data plus distance from the median response, in which `others` have a say too."""
+    costs = np.array(errors) * np.abs(errors)
+    everyone = [*responses, *(other for other in others if other.shape == responses[0].shape)]
+    if len(everyone) > 2:
+        median = np.median(everyone, axis=0)
+        costs += [
+            np.mean((response - median) ** 2, axis=(1, 2)) @ [1, _HARSH_SHARE] for response in responses
+        ]
+    return [int(i) for i in np.argsort(costs, kind="stable")]
+
+
+def _doubt(errors: Array, lower: Array) -> float:
+    """One standard error of the ratio between two rungs' errors, as a factor."""
+    if len(errors) < 3 or min(errors.min(), lower.min()) <= 0:
+        return 1.0
+    return float(np.exp(np.log(errors / lower).std(ddof=1) / min(len(errors), _INDEPENDENT_STARTS) ** 0.5))
+
+
+def _disagreement(responses: dict[Candidate, Array]) -> float:
+    """The variance between starts on the usual input, beyond what their errors on the data explain."""
+    unexplained = [
+        np.mean((responses[a][0] - responses[b][0]) ** 2) / 2 - a.error**2 - b.error**2
+        for a, b in combinations(responses, 2)
+    ]
+    return max(float(np.median(unexplained)), 0.0) if unexplained else 0.0

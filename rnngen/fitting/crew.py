@@ -1,0 +1,109 @@
+"""Runs a fit's tasks away from the main thread, which keeps the clock, draws the bar and hears Ctrl-C."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import Any, TypeVar
+
+from rnngen.fitting.descent import Allowance
+from rnngen.fitting.logbook import Logbook
+from rnngen.optim.blas import one_thread
+
+Outcome = TypeVar("Outcome")
+_POLL_SECONDS = 0.1
+
+
+class Crew:
+    def __init__(self, threads: int, time_limit: float | None, bar: Any, logbook: Logbook | None) -> None:
+        self.threads = threads
+        self.interrupt = threading.Event()
+        self._limit, self._bar, self._began = time_limit or inf, bar, monotonic()
+        self._iterations, self._error, self._logbook = 0, inf, logbook
+
+    @property
+    def seconds(self) -> float:
+        return monotonic() - self._began
+
+    def moment(self, share: float) -> float:
+        """When this share of the time limit will have passed."""
+        return self._began + share * self._limit
+
+    def allowance(self, iterations: float, deadline: float) -> Allowance:
+        return Allowance(iterations, deadline, self.interrupt, self._report)
+
+    def run(self, title: str, tasks: Sequence[Callable[[int], Outcome]]) -> list[Outcome]:
+        """Each task takes the number of threads that it may use, and must heed `interrupt`."""
+        workers = min(self.threads, len(tasks))
+        with one_thread(), ThreadPoolExecutor(workers, thread_name_prefix="rnngen-fit") as pool:
+            try:
+                futures = [pool.submit(task, self.threads // workers) for task in tasks]
+                self._follow(title, futures, lambda: False)
+                return [future.result() for future in futures]
+            except BaseException:
+                self.interrupt.set()
+                raise
+
+    def run_on(
+        self, executor: Executor, title: str, tasks: Sequence[partial[Outcome]], deadline: float
+    ) -> list[Outcome | None]:
+        """None stands for a task that was given up: at Ctrl-C, or past the deadline once another is done."""
+        futures = [executor.submit(task.func, *task.args) for task in tasks]
+
+        def enough() -> bool:
+            return self.interrupt.is_set() or (monotonic() > deadline and any(f.done() for f in futures))
+
+        try:
+            self._follow(title, futures, enough)
+            # Ctrl-C at a terminal also reaches a pool's processes, and breaks their tasks.
+            stopped = self.interrupt.is_set()
+            return [f.result() if f.done() and not (stopped and f.exception()) else None for f in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _follow(self, title: str, futures: list[Future[Outcome]], enough: Callable[[], bool]) -> None:
+        while True:
+            try:
+                done, waiting = wait(futures, _POLL_SECONDS)
+                if self._bar.desc != title:
+                    self._bar.desc, self._error = title, inf
+                    self._bar.reset(len(futures))
+                if self._error < inf:
+                    self._bar.set_postfix_str(
+                        f"{self._iterations} iterations, error {self._error:.4g}", False
+                    )
+                self._bar.update(len(done) - self._bar.n)
+                if not waiting or enough():
+                    return
+            except KeyboardInterrupt:
+                if self.interrupt.is_set():
+                    raise
+                self.interrupt.set()
+
+    def _report(self, error: float) -> None:
+        self._iterations += 1
+        self._error = min(self._error, error)
+        if self._logbook:
+            self._logbook.note(error)
+
+
+@contextmanager
+def crew_for(threads: int, time_limit: float | None, progress: bool | None) -> Iterator[Crew]:
+    """The clock starts here. A terminal gets a bar. Anything else gets a few lines, if `progress` asks."""
+    from tqdm import tqdm
+
+    layout = "{desc} {bar:20} {n}/{total} {elapsed}{postfix}"
+    logbook = Logbook() if progress and not sys.stderr.isatty() else None
+    hidden = None if progress is None or progress else True
+    with tqdm(desc="", total=1, disable=hidden, leave=False, miniters=0, bar_format=layout) as bar:
+        bar.desc = ""
+        yield Crew(threads, time_limit, bar, logbook)
+    if logbook:
+        logbook.show()

@@ -1,0 +1,73 @@
+"""Takes the records; gives shorter ones to search on, validation folds, and new input of their kind."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rnngen.fitting.dataset import Dataset
+from rnngen.runtime.arrays import Array
+
+# These first samples of a record are never held out: they decide its initial state.
+_HEAD = 50
+_BLOCKS_PER_FOLD = 2
+_PIECES = 3
+_JOINTS_TRIED = 8
+
+
+def pieces(data: Dataset, cuts: list[slice]) -> Dataset:
+    u, y, weight = (np.concatenate([rows[cut] for cut in cuts]) for rows in (data.u, data.y, data.weight))
+    return Dataset(u, y, weight, [cut.stop - cut.start for cut in cuts])
+
+
+def excerpt(data: Dataset, steps: int) -> Dataset:
+    """About `steps` samples, from all over the data. Records that are short enough stay whole."""
+    if steps >= len(data.y):
+        return data
+    length = steps // _PIECES
+    cuts = [
+        slice(first, min(first + length, record.stop))
+        for record in data.records
+        for first in range(record.start, max(record.stop - length // 2, record.start + 1), length)
+    ]
+    cuts = [cut for cut in cuts if data.weight[cut].any()]
+    count = round(steps / np.mean([cut.stop - cut.start for cut in cuts]))
+    chosen = pieces(data, [cuts[i] for i in np.unique(np.linspace(0, len(cuts) - 1, count).astype(int))])
+    return chosen if chosen.weight.any(axis=0).all() else data
+
+
+def beginnings(data: Dataset, share: float) -> Dataset:
+    """The first `share` of each record."""
+    return pieces(
+        data, [slice(r.start, r.start + int(np.ceil(share * (r.stop - r.start)))) for r in data.records]
+    )
+
+
+def fold(data: Dataset, share: float, number: int) -> tuple[Dataset, Dataset | None]:
+    """The same records twice: with the targets to train on, and with the `share` that is held out.
+
+    Only targets are withheld, so the model runs freely through the held-out blocks.
+    """
+    eligible: Array = data.weight.sum(axis=1) > 0
+    for record in data.records:
+        present = record.start + np.flatnonzero(eligible[record])
+        eligible[present[: min(_HEAD, len(present) // 10 + 1)]] = False
+    phase = (np.cumsum(eligible) - 1) / max(eligible.sum(), 1) * _BLOCKS_PER_FOLD
+    held = (eligible & ((phase + share * (number + 1)) % 1 < share))[:, None]
+    if not held.any():
+        return data, None
+    return replace(data, weight=data.weight * ~held), replace(data, weight=data.weight * held)
+
+
+def reshuffled(u: Array, steps: int, random: np.random.Generator) -> Array:
+    """New input of the same kind: stretches of u in another order, joined where they nearly meet."""
+    longest = max(min(len(u), steps) // 8, 2)
+    stretches, total = [u[:1]], 1
+    while total < steps:
+        length = int(random.integers(longest // 4 + 1, longest + 1))
+        firsts = random.integers(max(len(u) - length, 1), size=_JOINTS_TRIED)
+        first = firsts[np.abs(u[firsts] - stretches[-1][-1]).sum(axis=1).argmin()]
+        stretches.append(u[first : first + length])
+        total += len(stretches[-1])
+    return np.concatenate(stretches)[:steps]

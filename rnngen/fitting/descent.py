@@ -1,0 +1,159 @@
+"""Takes a plan, some records and a point; gives the point after one penalised run of the optimiser."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from math import ceil, inf, isfinite, nan, sqrt
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from rnngen.fitting.loss import Loss, steps_per_sweep
+from rnngen.fitting.plan import Plan, Rung, per_weight
+from rnngen.fitting.poles import PoleBarrier
+from rnngen.optim import Penalized, Progress, minimize
+from rnngen.runtime.arrays import Array
+
+# A run has levelled off when its last few steps gained less than this share.
+_LEVEL, _PHYSICAL_LEVEL = 1e-3, 1e-7
+_LINEAR_STRENGTH = 0.1
+# Too little damping costs a few cheap rejected steps; too much would pass for levelling off.
+_DAMPING = 1e-5
+# Random weights explain nothing yet: their error says nothing about the noise.
+_FIRST_NOISE = 0.02
+
+
+@dataclass
+class Allowance:
+    """What one line of training may still spend. `report` hears the error after each iteration."""
+
+    iterations: float = inf
+    deadline: float = inf
+    interrupt: threading.Event = field(default_factory=threading.Event)
+    report: Callable[[float], None] = lambda error: None
+
+    @property
+    def seconds(self) -> float:
+        return max(self.deadline - monotonic(), 0.0)
+
+    @property
+    def exhausted(self) -> str | None:
+        if self.interrupt.is_set():
+            return "interrupted"
+        return "max_iter" if self.iterations < 1 else None if self.seconds else "time_limit"
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Weights and initial states, with how they were reached and what it takes to go on from them."""
+
+    x: Array
+    center: Array  # the weights that the automatic penalty pulls towards
+    trained: bool = False
+    noise: float = 0.0  # the variance that the last penalties were scaled by
+    l2: float = 0.0
+    reason: str = "max_iter"
+    resume: dict[str, float] = field(default_factory=dict)
+    history: tuple[tuple[float, float], ...] = ()  # training and validation error
+
+
+def error_of(loss: Loss, x: Array) -> float:
+    """The RMSE, if the loss is the default one. A spec's own may be negative."""
+    value = loss.value(x)
+    return float(np.sign(value)) * sqrt(2 * abs(value) / loss.total_weight) if isfinite(value) else inf
+
+
+def descend(
+    plan: Plan,
+    loss: Loss,
+    held: Loss | None,
+    point: Point,
+    rung: Rung,
+    iterations: float,
+    allowance: Allowance,
+    share: float = 1.0,
+    noise: float | None = None,
+) -> Point:
+    """Spends at most `iterations`, and at most `share` of the allowance."""
+    if reason := allowance.exhausted:
+        return replace(point, reason=reason)
+    spec = plan.network.spec
+    if not noise:
+        noise = _noise(plan, loss, point)
+    objective, l2 = _penalised(plan, loss, point, rung, noise)
+    history: list[tuple[float, float]] = []
+    accepted: list[float] = []
+    patience = 8 if plan.method == "adam" else max(plan.rung_iterations // 4, 3)
+    level = _PHYSICAL_LEVEL if spec.physical else _LEVEL
+
+    def after_iteration(progress: Progress) -> bool:
+        allowance.iterations -= 1
+        if accepted and progress.fun == accepted[-1]:
+            history.append(history[-1])
+        else:
+            accepted.append(progress.fun)
+            history.append((error_of(loss, progress.x), nan if held is None else error_of(held, progress.x)))
+        allowance.report(history[-1][0])
+        earlier, lowest = min(accepted[:-patience], default=inf), min(accepted)
+        return allowance.interrupt.is_set() or bool(earlier - lowest < level * abs(lowest))
+
+    settings: dict[str, Any] = {}
+    if plan.method == "lm":
+        settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": "diagonal"}
+    elif plan.method == "adam":
+        seed = plan.options.seed + len(point.history)
+        settings = {"rate": rung.rate, "steps": steps_per_sweep(len(loss.data.y)), "seed": seed}
+    result = minimize(
+        objective,
+        point.x,
+        plan.method,
+        ceil(min(iterations, share * allowance.iterations)),
+        after_iteration,
+        share * allowance.seconds,
+        fixed=np.append(per_weight(spec, "stage") > rung.stage, np.zeros(len(point.x) - spec.n_weights)),
+        **settings,
+    )
+    return Point(
+        result.x,
+        point.center,
+        True,
+        noise,
+        l2,
+        result.reason.value,
+        result.resume,
+        (*point.history, *history),
+    )
+
+
+def _noise(plan: Plan, loss: Loss, point: Point) -> float:
+    """The variance of white noise that would hide as much as the present errors do."""
+    square, span = loss.noise(point.x)
+    if not plan.network.spec.physical:
+        unit = loss.total_weight / np.count_nonzero(loss.data.weight)
+        return float(min(square * span, unit * (span if point.trained else _FIRST_NOISE)))
+    return square * span if point.trained and square < inf else 0.0
+
+
+def _penalised(plan: Plan, loss: Loss, point: Point, rung: Rung, noise: float) -> tuple[Any, float]:
+    """The objective, and its L2 weight."""
+    spec, options = plan.network.spec, plan.options
+    states = np.zeros(len(point.x) - spec.n_weights)
+    if options.l2 is None:
+        l2 = (
+            (_LINEAR_STRENGTH if plan.is_linear(rung) else rung.strength) * noise * bool(plan.penalised.any())
+        )
+        weights, center = l2 * plan.penalised, point.center
+    else:
+        l2, weights, center = options.l2, np.full(spec.n_weights, options.l2), np.zeros(spec.n_weights)
+    on_states = 0.0 if spec.physical else min(rung.strength, 1) * noise
+    objective: Any = Penalized(loss, np.append(weights, states + on_states), center=np.append(center, states))
+    if options.l1:
+        objective = Penalized(objective, l1=np.append(np.full(spec.n_weights, options.l1), states))
+    if plan.form is not None and noise > 0:
+        barrier = PoleBarrier(objective, plan.form, noise, max(loss.data.lengths))
+        # A model that came unstable from elsewhere goes on as it is.
+        objective = barrier if barrier.penalty(point.x) < inf else objective
+    return objective, l2

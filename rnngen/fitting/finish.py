@@ -1,0 +1,126 @@
+"""Takes the chosen candidates; gives the best of them after training on every sample."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from rnngen.errors import DataError
+from rnngen.fitting.choice import Trial, Verdict, ranking
+from rnngen.fitting.crew import Crew
+from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.descent import Allowance, Point, descend, error_of
+from rnngen.fitting.initial import estimate_state
+from rnngen.fitting.loss import Loss
+from rnngen.fitting.parts import StatePrior
+from rnngen.fitting.plan import Plan, Rung
+from rnngen.fitting.start import first_states
+from rnngen.fitting.uncertainty import residual_statistics
+from rnngen.runtime.arrays import Array
+
+_FINALISTS = 6
+# The expected error over the training error, beyond which a model is overfitting.
+_SAFE_RATIO = 2.0
+_PRIOR_STATES = 48
+_MOST_ESTIMATED_STATES, _HEAD = 16, 100
+# Training has converged when a round of iterations lowers the error by less than this share.
+_LEAST_GAIN = 5e-4
+
+
+def finish(
+    plan: Plan,
+    data: Dataset,
+    trial: Trial,
+    verdict: Verdict,
+    given: Array | None,
+    crew: Crew,
+    deadline: float,
+) -> tuple[Point, bool]:
+    """The winner, and whether it stays bounded on new input. `given` is the point that is being continued."""
+    loss = Loss(plan.network, data, crew.threads)
+    count = _FINALISTS if plan.excerpt is data else 1
+    rung, points = plan.rungs[verdict.rung], []
+    for candidate in verdict.ranked:
+        point = candidate.point
+        if plan.excerpt is not data:
+            prior = prior_of(Loss(plan.network, plan.excerpt, 1), point.x)
+            point = replace(
+                point,
+                x=with_states(loss, point.x[: plan.network.n_weights], prior.states.mean(axis=0), prior),
+            )
+        if error_of(loss, point.x) < inf:
+            points.append(point)
+        if len(points) == min(count, (len(verdict.ranked) + 1) // 2):
+            break
+    if given is not None:
+        points = [point for point in points if error_of(loss, point.x) < error_of(loss, given)]
+        points = points or [Point(given, given[: plan.network.n_weights], trained=True)]
+    if not points:
+        raise DataError("every model found on parts of the data diverges on the whole: try more starts")
+    # Where validation has stopped the search, more training than it has judged would overfit.
+    overfitting = verdict.score > _SAFE_RATIO * min(
+        candidate.point.history[-1][0] if candidate.point.history else inf for candidate in verdict.ranked
+    )
+    unfinished = verdict.rung == len(plan.rungs) - 1 and not (
+        overfitting and plan.validation and len(plan.rungs) > 1
+    )
+    to_the_end = plan.excerpt is not data or plan.is_linear(rung) or unfinished
+
+    def task(point: Point, threads: int) -> Point:
+        most = (
+            plan.last_iterations / len(points)
+            if plan.options.max_iter is None
+            else plan.options.max_iter - len(point.history)
+        )
+        return _train(
+            plan, Loss(plan.network, data, threads), point, rung, to_the_end, crew.allowance(most, deadline)
+        )
+
+    trained = crew.run("training", [partial(task, point) for point in points])
+    for group in (trained, points):
+        steady = {point: response for point in group if (response := trial.response(point.x)) is not None}
+        if steady:
+            others = verdict.responses if plan.excerpt is data else []
+            order = ranking([error_of(loss, point.x) for point in steady], list(steady.values()), others)
+            return list(steady)[order[0]], True
+    return min(trained, key=lambda point: error_of(loss, point.x)), False
+
+
+def prior_of(loss: Loss, x: Array) -> StatePrior:
+    states = loss.typical_states(x, _PRIOR_STATES)
+    return StatePrior(
+        states[np.isfinite(states).all(axis=1)], *residual_statistics(loss.errors(x), loss.data.weight)
+    )
+
+
+def with_states(loss: Loss, w: Array, default: Array, prior: StatePrior | None) -> Array:
+    """The weights, then an initial state for each record."""
+    data = loss.data
+    guesses = [np.append(w, np.tile(default, len(data.lengths))), first_states(loss, w)]
+    if len(data.lengths) <= _MOST_ESTIMATED_STATES and loss.network.n_state <= _MOST_ESTIMATED_STATES:
+        heads = zip(data.split(data.u), data.split(np.where(data.weight > 0, data.y, np.nan)), strict=True)
+        states = [estimate_state(loss.network, w, u[:_HEAD], y[:_HEAD], default, prior) for u, y in heads]
+        guesses.append(np.append(w, states))
+    return min(guesses, key=lambda x: error_of(loss, x)).astype(np.float64)
+
+
+def _train(plan: Plan, loss: Loss, point: Point, rung: Rung, to_the_end: bool, allowance: Allowance) -> Point:
+    """Rounds of iterations. The penalties follow the error down from one round to the next."""
+    with np.errstate(all="ignore"), suppress(DataError):
+        if not to_the_end:
+            point = descend(plan, loss, None, point, rung, plan.rung_iterations, allowance, noise=point.noise)
+            return replace(point, reason=allowance.exhausted or "validation")
+        while True:
+            before = error_of(loss, point.x)
+            point = descend(plan, loss, None, point, rung, plan.rung_iterations, allowance)
+            if reason := allowance.exhausted:
+                return replace(point, reason=reason)
+            after = error_of(loss, point.x)
+            least = _LEAST_GAIN * (1e-4 if plan.network.spec.physical else 1) * abs(before)
+            if before - after <= least or abs(after) < 1e3 * np.finfo(np.float64).eps:
+                return replace(point, reason="converged")
+    return replace(point, reason="non-finite")

@@ -1,0 +1,196 @@
+"""Takes a network and scaled records; gives their loss as a function of the weights and initial states."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.series import hears_targets
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import Network
+from rnngen.runtime.objective import Objective
+
+BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
+_MOST_NOISE_STEPS = 16384
+
+
+class Loss:
+    """The vector x is the weights, then each record's initial state."""
+
+    def __init__(self, network: Network, data: Dataset, threads: int) -> None:
+        self.network, self.data, self.threads = network, data, threads
+        self.total_weight = float(data.weight.sum())
+        self._u, self._y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
+        self._weight = None if (data.weight == 1).all() else self._shaped(data.weight)
+        self._fed = hears_targets(network.spec)
+        self._anchor: tuple[bytes, Array] = b"", data.y
+        objective = self._against(self._y)
+        self.value, self.value_and_grad = objective.value, objective.value_and_grad
+        self.hvp, self.gnvp, self.normal_matrix = objective.hvp, objective.gnvp, objective.normal_matrix
+        self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
+        # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
+        self.crossed_gradient = None if self._fed or network.spec.losses else self._crossed_gradient
+
+    def parts(self, x: Array) -> tuple[Array, Array]:
+        n = self.network.n_weights
+        return x[:n], x[n:].reshape(len(self.data.lengths), self.network.n_state)
+
+    def outputs(self, x: Array) -> Array:
+        w, states = self.parts(x)
+        outputs = self.network.simulate(
+            w, self._u, states, y=self._y if self._fed else None, threads=self.threads
+        )
+        rows: Array = np.concatenate(outputs) if isinstance(outputs, list) else outputs
+        return rows.reshape(self.data.y.shape)
+
+    def errors(self, x: Array) -> Array:
+        """Zero where a target does not count."""
+        return np.where(self.data.weight > 0, self.outputs(x) - self.data.y, 0.0)
+
+    def noise(self, x: Array) -> tuple[float, float]:
+        """The weighted errors' mean square, and the number of samples that count as one independent error."""
+        with np.errstate(all="ignore"):
+            errors = np.sqrt(self.data.weight) * self.errors(x)
+            count, energy = np.count_nonzero(self.data.weight), float(np.square(errors).sum())
+            if not 0 < energy < np.inf:
+                return (0.0 if energy == 0 else np.inf), 1.0
+            spectrum = (np.abs(np.fft.rfft(errors[:_MOST_NOISE_STEPS], axis=0)) ** 2).sum(axis=1)
+            if not spectrum.any():
+                return energy / count, 1.0
+            # Errors whose power lies in one part in m of the spectrum say as much as one in m white ones.
+            crowding = len(spectrum) * np.square(spectrum / spectrum.sum()).sum() / (1 + 1 / errors.shape[1])
+        return energy / count, float(np.clip(crowding, 1, max(count / 10, 1)))
+
+    def states(self, x: Array, stride: int) -> Array:
+        """The state at every `stride`-th sample of each record, from its first."""
+        w, firsts = self.parts(x)
+        visited = []
+        for record, state in zip(self.data.records, firsts, strict=True):
+            visited.append(state)
+            for end in range(record.start + stride, record.stop, stride):
+                u, y = self.data.u[end - stride : end], self.data.y[end - stride : end]
+                state = self.network.simulate(w, u, state, True, y=y if self._fed else None)[1]
+                visited.append(state)
+        return np.array(visited, np.float64)
+
+    def typical_states(self, x: Array, count: int) -> Array:
+        """At most `count`, spread over the records."""
+        stride = min(len(self.data.y) // count, max(self.data.lengths) // 4) | 1
+        visited = self.states(x, stride)
+        return visited[np.random.default_rng(0).permutation(len(visited))[:count]]
+
+    def minibatches(self, rng: np.random.Generator) -> Iterator[_Batch]:
+        while True:
+            yield _Batch(self._windows, rng.integers(len(self._windows.firsts), size=BATCH_SIZE))
+
+    @cached_property
+    def _windows(self) -> _Windows:
+        return _Windows(self)
+
+    def _crossed_gradient(self, x: Array, trial: Array) -> Array:
+        if self._anchor[0] != x.tobytes():
+            self._anchor = x.tobytes(), self.outputs(x)
+        targets = (self._anchor[1] - self.errors(trial)).astype(self.network.dtype)
+        if not np.isfinite(targets).all():
+            return np.full(len(x), np.nan)
+        return self._against(self._shaped(targets)).value_and_grad(x)[1]
+
+    def _against(self, y: Any) -> Objective:
+        return self.network.objective(
+            self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads
+        )
+
+    def _shaped(self, rows: Array) -> Any:
+        lengths = self.data.lengths
+        if min(lengths) == max(lengths):
+            return rows.reshape(len(lengths), lengths[0], rows.shape[1])
+        return self.data.split(rows)
+
+
+def steps_per_sweep(samples: int) -> int:
+    """Mini-batch updates that cost a few times as much as one simulation of all the samples."""
+    return max(20, 3 * samples // (BATCH_SIZE * WINDOW))
+
+
+class _Windows:
+    """Equal windows on a grid. Each starts from the state that a recent simulation had there.
+
+    That state is a little stale, so a window's first samples only warm it up. A record's first window
+    starts from the trained state instead, and all of it counts.
+    """
+
+    def __init__(self, loss: Loss) -> None:
+        data = loss.data
+        self.loss, self.uses = loss, 0
+        longest = max(data.lengths)
+        self.length = min(WINDOW + WARMUP, longest)
+        self.stride = longest if longest == self.length else WARMUP
+        grids = [np.arange(record.start, record.stop, self.stride) for record in data.records]
+        self.record = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
+        self.firsts, self.ends = np.concatenate(grids), np.cumsum(data.lengths)[self.record]
+        self.opens = np.diff(self.record, prepend=-1) > 0
+        # Dividing by the number of windows that score a sample keeps the estimate unbiased.
+        changes = np.zeros(len(data.y) + 1)
+        np.add.at(changes, np.minimum(self.firsts + np.where(self.opens, 0, WARMUP), self.ends), 1)
+        np.add.at(changes, np.minimum(self.firsts + self.length, self.ends), -1)
+        self.weight = data.weight * (len(self.firsts) / BATCH_SIZE / np.cumsum(changes)[:-1, None])
+        self.states = np.empty(0)
+
+    def value_and_grad(self, chosen: Array, x: Array) -> tuple[float, Array]:
+        loss, data, n = self.loss, self.loss.data, self.loss.network.n_weights
+        if self.uses % steps_per_sweep(len(data.y)) == 0:
+            self.states = np.nan_to_num(loss.states(x, self.stride), posinf=0, neginf=0)
+        self.uses += 1
+        w, trained = loss.parts(x)
+        opens, record, steps = self.opens[chosen], self.record[chosen], np.arange(self.length)
+        rows, last = self.firsts[chosen, None] + steps, self.ends[chosen, None] - 1
+        counts = (rows <= last) & (opens[:, None] | (steps >= WARMUP))
+        rows = np.minimum(rows, last)
+        weight = self.weight[rows] * counts[..., None]
+        states = np.where(opens[:, None], trained[record], self.states[chosen])
+        objective = loss.network.objective(
+            data.u[rows], data.y[rows], sample_weight=weight, train_state=True, threads=loss.threads
+        )
+        value, gradient = objective.value_and_grad(np.concatenate([w, states.ravel()]))
+        by_state = np.zeros(trained.shape)
+        np.add.at(by_state, record[opens], gradient[n:].reshape(states.shape)[opens])
+        return value, np.concatenate([gradient[:n], by_state.ravel()])
+
+
+class _Batch:
+    def __init__(self, windows: _Windows, chosen: Array) -> None:
+        self._windows, self._chosen = windows, chosen
+
+    def value(self, x: Array) -> float:
+        return self.value_and_grad(x)[0]
+
+    def value_and_grad(self, x: Array) -> tuple[float, Array]:
+        return self._windows.value_and_grad(self._chosen, x)
+
+
+def compile_kernels(network: Network, datasets: list[Dataset], method: str) -> None:
+    """Makes each call of training on records like these, but one sample long: the clock starts afterwards."""
+    shapes = {(network.kernels.suits_batch(data.lengths), bool(np.isnan(data.y).any())) for data in datasets}
+    for batch, missing in (
+        shapes | {(False, True)} if hears_targets(network.spec) else shapes | {(False, False)}
+    ):
+        count = BATCH_SIZE if batch else 1
+        y = np.full((count, network.n_outputs), np.nan if missing else 0.0)
+        loss = Loss(
+            network, Dataset(np.zeros((count, network.n_inputs)), y, np.ones(y.shape), [1] * count), 1
+        )
+        x = np.append(network.init(0), np.zeros(count * network.n_state))
+        with np.errstate(all="ignore"):
+            loss.outputs(x)
+            loss.value_and_grad(x)
+            if method == "adam":
+                next(loss.minibatches(np.random.default_rng(0))).value(x)
+            elif method in ("scg", "hybrid-scg", "newton-cg"):
+                loss.hvp(x, x)
+            if method == "lm" or network.spec.physical:
+                loss.normal_matrix(x)
+    import scipy.optimize  # noqa: F401  (loading it is no part of training either)

@@ -1,0 +1,78 @@
+"""Takes a spec or a model, the data's widths and the sizes asked for; gives the networks to try."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from itertools import islice, product
+from typing import Any
+
+from rnngen import spec as specs
+from rnngen.errors import OptionError
+from rnngen.fitting.dataset import Given
+from rnngen.fitting.model import Model
+from rnngen.fitting.series import fed_with_targets, hears_targets
+from rnngen.runtime.arrays import real_type
+from rnngen.runtime.network import Network
+from rnngen.spec.document import Document
+from rnngen.spec.model import Spec
+
+_MOST_COMBINATIONS = 256
+
+
+def networks_for(
+    source: Any, given: Given, sizes: Any, sample_time: float | None, dtype: Any
+) -> list[tuple[dict[str, int], Network]]:
+    """Each comes with those of its sizes that are being searched."""
+    if isinstance(source, Model | Network | Spec):
+        spec = source if isinstance(source, Spec) else source.spec
+        if sizes:
+            raise OptionError(
+                f"a {type(source).__name__} has its sizes already; start from its spec to change them"
+            )
+        before = source.sample_time if isinstance(source, Model) else spec.sample_time
+        if sample_time is not None and before is not None and abs(sample_time - before) > 1e-9 * before:
+            raise OptionError(f"the sample time is {sample_time}, but the model was made for {before}")
+        network = source.network if isinstance(source, Model) else source
+        if dtype is None and isinstance(network, Network):
+            return [({}, network)]
+        return [({}, Network(spec, real_type(dtype or "float64")))]
+    if not isinstance(source, str | os.PathLike):
+        raise OptionError(f"fit takes a built-in's name, a spec file or a Model, not {type(source).__name__}")
+    if not isinstance(sizes, Mapping | None):
+        raise OptionError(f"sizes must be a dict such as {{'nh': 8}}, not {sizes!r}")
+
+    text, origin = specs.source_of(source)
+    sizes = dict(sizes or {})
+    searched = {
+        name: list(islice(values, _MOST_COMBINATIONS + 1))
+        for name, values in sizes.items()
+        if isinstance(values, Iterable) and not isinstance(values, str)
+    }
+    combinations = list(islice(product(*searched.values()), _MOST_COMBINATIONS + 1))
+    if not 0 < len(combinations) <= _MOST_COMBINATIONS:
+        raise OptionError(f"a search needs between 1 and {_MOST_COMBINATIONS} combinations of sizes")
+    networks = []
+    for values in combinations:
+        chosen = dict(zip(searched, values, strict=True))
+        spec = _sized(text, origin, sizes | chosen, given.widths, sample_time)
+        networks.append(
+            ({name: spec.sizes[name] for name in chosen}, Network(spec, real_type(dtype or "float64")))
+        )
+    return networks
+
+
+def _sized(
+    text: str, origin: str, sizes: dict[str, int], widths: tuple[int, int], sample_time: float | None
+) -> Spec:
+    declared = Document(text, origin).root.get("sizes", {})
+    sizes = {
+        name: width for name, width in zip(("nu", "ny"), widths, strict=True) if name in declared
+    } | sizes
+    spec = specs.parse(text, origin, sizes, sample_time)
+    if widths[0] or sizes.get("nu") != 0 or spec.physical or hears_targets(spec):
+        return spec
+    # Left with no input, the spec could only repeat one trajectory. Its input becomes the series' past.
+    sizes["nu"] = widths[1]
+    fed = fed_with_targets(specs.parse(text, origin, sizes, sample_time))
+    return spec if fed is None else specs.parse(fed, origin, sizes, sample_time)

@@ -1,0 +1,221 @@
+"""Takes networks, their data and the caller's options; gives the plan of a fit for each.
+
+Costs are estimates from the sizes alone, never timings, so that a seed always gives the same plan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from rnngen.errors import OptionError
+from rnngen.fitting import cuts
+from rnngen.fitting.affine import AffineForm, affine_form
+from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.loss import BATCH_SIZE, WARMUP, WINDOW, steps_per_sweep
+from rnngen.optim import METHODS
+from rnngen.optim import options as checks
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import Network
+from rnngen.runtime.shards import thread_count
+from rnngen.spec.model import Spec
+
+_STRONGEST, _WEAKEST = 64.0, 1 / 64
+_MOST_STARTS = 12
+# Seconds of one core for the search, and again for the last training, when there is no time limit.
+_DEFAULT_SECONDS = 10.0
+_MOST_MATRIX_SIZE = 10_000
+# With more targets than this, adam needs no search for a penalty: it stops early instead.
+_PLENTY = 20_000
+_ADAM_RATES = (0.02, 0.01, 0.01, 0.005, 0.002, 0.001, 0.0003)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The caller's choices. None leaves one to the plan."""
+
+    method: str | None
+    seed: int
+    time_limit: float | None
+    l2: float | None
+    l1: float
+    starts: int | None
+    validation: float | None
+    max_iter: int | None
+    threads: Any
+
+
+def checked_options(given: Options) -> Options:
+    def optional(check: Any, name: str, *rules: Any, **named_rules: Any) -> Any:
+        value = getattr(given, name)
+        return None if value is None else check(name, value, *rules, **named_rules)
+
+    time_limit = optional(checks.number, "time_limit", below=None)
+    return Options(
+        optional(checks.choice, "method", METHODS),
+        checks.count("seed", given.seed, least=0),
+        None if time_limit == inf else time_limit,
+        optional(checks.number, "l2", zero=True),
+        optional(checks.number, "l1", zero=True) or 0.0,
+        optional(checks.count, "starts"),
+        optional(checks.number, "validation", zero=True, below=1),
+        optional(checks.count, "max_iter", least=0),
+        thread_count(given.threads),
+    )
+
+
+@dataclass(frozen=True)
+class Rung:
+    """One step of a start. The L2 weight is `strength` times the noise's variance."""
+
+    stage: int
+    strength: float
+    rate: float  # for adam
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    network: Network
+    options: Options
+    method: str
+    rungs: tuple[Rung, ...]
+    form: AffineForm | None  # of the first stage, if that is a free linear system
+    first_stage: int
+    penalised: Array  # the weights that the automatic L2 penalty covers
+    excerpt: Dataset  # what the starts train on
+    validation: float
+    starts: int
+    rung_iterations: int
+    last_iterations: float
+
+    def is_linear(self, rung: Rung) -> bool:
+        return self.form is not None and rung.stage == self.first_stage
+
+
+def per_weight(spec: Spec, field: str) -> Array:
+    return np.repeat([getattr(p, field) for p in spec.parameters], [p.size for p in spec.parameters])
+
+
+def make_plans(networks: Sequence[Network], data: Dataset, options: Options, continued: bool) -> list[Plan]:
+    """They share their excerpt and their folds, so that their validation errors compare."""
+    specs, steps = [network.spec for network in networks], len(data.y)
+    methods = [options.method or _default_method(spec, data) for spec in specs]
+    enough = max(map(_enough_steps, specs))
+    excerpt = data if "adam" in methods or steps < 2 * enough else cuts.excerpt(data, enough)
+    if options.validation is None:
+        needed = len(specs) > 1 or _penalised(specs[0]).any()
+        share = 0.1 if "adam" in methods and steps > _PLENTY else 0.25
+        options = replace(options, validation=share if needed else 0.0)
+    seconds = (_DEFAULT_SECONDS if options.time_limit is None else 0.8 * options.time_limit) / len(specs)
+    return [
+        _plan(network, method, data, excerpt, options, seconds, continued)
+        for network, method in zip(networks, methods, strict=True)
+    ]
+
+
+def _plan(
+    network: Network,
+    method: str,
+    data: Dataset,
+    excerpt: Dataset,
+    options: Options,
+    seconds: float,
+    continued: bool,
+) -> Plan:
+    spec = network.spec
+    if method == "lm" and _size(spec, data) > _MOST_MATRIX_SIZE:
+        raise OptionError(
+            f"lm takes up to {_MOST_MATRIX_SIZE:,} weights and initial states, not {_size(spec, data):,}: "
+            "leave the method to fit, or choose adam or lbfgs"
+        )
+    stages = sorted({p.stage for p in spec.parameters if p.size and not p.fixed}) or [0]
+    first = np.flatnonzero((per_weight(spec, "fixed") == 0) & (per_weight(spec, "stage") == stages[0]))
+    bounded = np.isfinite([per_weight(spec, side)[first] for side in ("lower", "upper")]).any()
+    form = None if spec.physical or bounded else affine_form(network, network.init(0).astype(float), first)
+    penalised = _penalised(spec)
+
+    rates = _ADAM_RATES if method == "adam" else (0.0,)
+    rungs = [] if continued else [Rung(stage, 1.0, rates[0]) for stage in stages[:-1]]
+    strengths = np.ones(len(rates))
+    only_linear = form is not None and len(stages) == 1
+    stops_early = method == "adam" and np.count_nonzero(data.weight) > _PLENTY
+    if options.l2 is None and options.validation and penalised.any() and not (only_linear or stops_early):
+        # From random weights, the strongest penalties would only crush the network.
+        strongest = _STRONGEST if len(stages) > 1 or continued else _STRONGEST / 16
+        strengths = np.geomspace(strongest, _WEAKEST, round(np.log(strongest / _WEAKEST) / np.log(4)) + 1)
+    schedule = np.interp(np.linspace(0, 1, len(strengths)), np.linspace(0, 1, len(rates)), rates)
+    rungs += [Rung(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
+
+    cost = _seconds_per_iteration(spec, method, len(excerpt.y))
+    iterations = 12 if method in ("lm", "newton-cg") else 150
+    last = inf
+    if method == "adam":
+        iterations = int(np.clip(2 * seconds / cost / len(rungs), 4, 1000 if options.time_limit else 30))
+        last = iterations // 2
+    elif options.time_limit is None:
+        last = max(_DEFAULT_SECONDS / _seconds_per_iteration(spec, method, len(data.y)), 2 * iterations)
+    affordable = int(seconds / (cost * iterations * max(len(rungs), 4)))
+    alone = continued or (affordable < 2 and method != "lm")
+    starts = options.starts or (1 if alone else int(np.clip(affordable // 2 * 2, 2, _MOST_STARTS)))
+    return Plan(
+        network,
+        options,
+        method,
+        tuple(rungs),
+        form,
+        stages[0],
+        penalised,
+        excerpt,
+        options.validation or 0.0,
+        starts,
+        iterations,
+        last,
+    )
+
+
+def _penalised(spec: Spec) -> Array:
+    """A physical parameter has no reason to be small, but a network inside a physical model has."""
+    covered = [
+        not p.fixed and (not spec.physical or (len(p.shape) == 2 and p.spread > 0)) for p in spec.parameters
+    ]
+    return np.repeat(np.array(covered, bool), [p.size for p in spec.parameters])
+
+
+def _size(spec: Spec, data: Dataset) -> int:
+    return spec.n_weights + spec.n_state * len(data.lengths)
+
+
+def _enough_steps(spec: Spec) -> int:
+    """Samples to search on: enough to pin the weights down, and more while they are cheap."""
+    return max(25 * spec.n_weights // spec.n_outputs, int(0.007 / _seconds_per_step(spec, "lm")))
+
+
+def _default_method(spec: Spec, data: Dataset) -> str:
+    size, steps, per_step = _size(spec, data), len(data.y), _seconds_per_step(spec, "lm")
+    if spec.physical:
+        return "lm" if size <= 2000 else "lbfgs"
+    if size <= 1000 and per_step * min(steps, _enough_steps(spec)) <= 0.1 and per_step * steps <= 1.5:
+        return "lm"
+    return "adam" if steps >= BATCH_SIZE * WINDOW else "lbfgs"
+
+
+def _seconds_per_step(spec: Spec, method: str) -> float:
+    """One iteration's cost for each sample, as measured on one AVX2 core."""
+    n, state = spec.n_weights, spec.n_state
+    gradient = 5e-8 + 2e-10 * n + 1e-9 * sum(equation.value.size for equation in spec.equations)
+    if method == "lm":
+        return 4 * gradient + (n + state) * (2.8e-11 * n * spec.n_outputs + 5e-11 * state**2 + 2e-9)
+    return gradient * (30 if method == "newton-cg" else 2)
+
+
+def _seconds_per_iteration(spec: Spec, method: str, steps: int) -> float:
+    if method == "adam":
+        batch = BATCH_SIZE * min(WINDOW + WARMUP, steps)
+        gradient = _seconds_per_step(spec, method) / 2
+        return steps_per_sweep(steps) * (4e-4 + batch * gradient) + steps * gradient
+    solving = 1e-3 + 5e-11 * spec.n_weights**3 if method == "lm" else 1e-4
+    return solving + steps * _seconds_per_step(spec, method)

@@ -1,0 +1,205 @@
+"""One start: takes a plan and the start's number; gives a candidate model for each rung that it reached.
+
+A start is a plain function of picklable arguments, so any executor can run it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import inf, nan
+from time import monotonic
+
+import numpy as np
+
+from rnngen.errors import DataError
+from rnngen.fitting import affine, cuts
+from rnngen.fitting.descent import Allowance, Point, descend, error_of
+from rnngen.fitting.loss import Loss, compile_kernels
+from rnngen.fitting.plan import Plan, per_weight
+from rnngen.optim.blas import one_thread
+from rnngen.runtime.arrays import Array
+
+_HORIZONS = (15, 6, 30, 10)
+# The penalty pulls a random weight towards this share of its first value.
+_ANCHOR = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    start: int
+    rung: int
+    point: Point
+    error: float  # on the held-out samples and the others together
+    validation: float  # NaN if none were held out
+    held_squares: Array  # for each output: the weighted sum of squared held-out errors, and of their weights
+
+
+def run_remotely(
+    plan: Plan, number: int, given: Array | None, iterations: float, seconds: float
+) -> list[Candidate]:
+    compile_kernels(plan.network, [plan.excerpt], plan.method)
+    with one_thread():
+        return run_start(plan, number, given, Allowance(iterations, monotonic() + seconds), 1)
+
+
+def run_start(
+    plan: Plan, number: int, given: Array | None, allowance: Allowance, threads: int
+) -> list[Candidate]:
+    """`given` is a point to continue from. There is no candidate if no finite start can be found."""
+    kept, withheld = cuts.fold(plan.excerpt, plan.validation, number)
+    loss = Loss(plan.network, kept, threads)
+    held = Loss(plan.network, withheld, threads) if withheld else None
+    random = np.random.default_rng([plan.options.seed, number])
+    candidates: list[Candidate] = []
+    # minimize raises DataError at a point where the loss or its gradient is not finite.
+    with np.errstate(all="ignore"), suppress(DataError):
+        point = (
+            _first_point(plan, loss, number, random, allowance)
+            if given is None
+            else Point(given, loss.parts(given)[0], trained=True)
+        )
+        for index, rung in enumerate(plan.rungs):
+            if index and rung.stage > plan.rungs[index - 1].stage:
+                point = _next_stage(plan, loss, point, index)
+            alone = 4 if len(plan.rungs) == 1 or (index == 0 and plan.form is None) else 1
+            share = min(2 / (len(plan.rungs) - index + 1), 1)
+            point = descend(plan, loss, held, point, rung, plan.rung_iterations * alone, allowance, share)
+            candidates.append(_judged(number, index, point, loss, held))
+            if allowance.exhausted or _overfits(candidates):
+                break
+    return [candidate for candidate in candidates if candidate.error < inf]
+
+
+def first_states(loss: Loss, w: Array) -> Array:
+    """A guess at each record's initial state. Zero may be far off, or even singular, in physical units."""
+    spec, data = loss.network.spec, loss.data
+    states = np.zeros((len(data.lengths), spec.n_state))
+    if not spec.physical:
+        return np.append(w, states)
+    firsts = np.nan_to_num([y[np.isnan(y).argmin(axis=0), range(y.shape[1])] for y in data.split(data.y)])
+    outputs = dict(zip(spec.outputs, np.hsplit(firsts, np.cumsum(list(spec.outputs.values()))), strict=False))
+    guesses = []
+    for hidden in (0.0, firsts.mean(axis=1, keepdims=True), 1.0):
+        parts = [
+            np.tile(outputs.get(m.label, hidden + np.zeros((len(firsts), m.size))), m.depth)
+            for m in spec.memories
+        ]
+        guesses.append(np.append(w, np.hstack([states[:, :0], *parts])))
+    return min(guesses, key=lambda x: _checked_value(loss, x))
+
+
+def _checked_value(loss: Loss, x: Array) -> float:
+    value, gradient = loss.value_and_grad(x)
+    return value if np.isfinite(value) and np.isfinite(gradient @ gradient) else inf
+
+
+def _centers(plan: Plan) -> Array:
+    parts = [np.broadcast_to(p.center, p.size) for p in plan.network.spec.parameters]
+    return np.concatenate([np.empty(0), *parts])
+
+
+def _first_point(
+    plan: Plan, loss: Loss, number: int, random: np.random.Generator, allowance: Allowance
+) -> Point:
+    spec, center = plan.network.spec, _centers(plan)
+    w = plan.network.init(random if number else plan.options.seed).astype(np.float64)
+    moving = ~per_weight(spec, "fixed").astype(bool)
+    if spec.physical and number:
+        guesses = (
+            moving & (per_weight(spec, "spread") == 0) & (per_weight(spec, "stage") <= plan.rungs[0].stage)
+        )
+        w *= np.exp(guesses * random.normal(0, 0.6, len(w)))
+        w = np.clip(w, per_weight(spec, "lower"), per_weight(spec, "upper"))
+    for _ in range(8):
+        if _checked_value(loss, x := first_states(loss, w)) < (
+            inf if spec.physical else 1e3 * loss.total_weight
+        ):
+            break
+        w = np.where(moving, (w + center) / 2, w)
+    # Pulled all the way to zero, a hidden unit would lose its gradient and never come back.
+    center = center + _ANCHOR * (w - center)
+    point, rung = Point(x, center), plan.rungs[0]
+    share = 0.5 / max(len(plan.rungs), 2)
+
+    if plan.form is not None:
+        center[plan.form.free] = 0
+        tried = []
+        for system in _linear_systems(plan.form, loss, w, number, random):
+            with suppress(DataError, np.linalg.LinAlgError):
+                guess = Point(
+                    _whitened(plan.form, loss, first_states(loss, plan.form.write(w, system))), center
+                )
+                tried.append(
+                    descend(plan, loss, None, guess, rung, 2 * plan.rung_iterations, allowance, share)
+                )
+        best = min(tried, key=lambda each: error_of(loss, each.x), default=point)
+        return replace(best, x=_whitened(plan.form, loss, best.x), resume={})
+    if spec.physical and number % 2:
+        # Over a short horizon, a wrong frequency or an unstable guess is still a small error.
+        for horizon in (1 / 64, 1 / 16, 1 / 4):
+            short = Loss(plan.network, cuts.beginnings(loss.data, horizon), loss.threads)
+            if np.count_nonzero(short.data.weight) > 5 * len(x):
+                with suppress(DataError):
+                    trial = descend(
+                        plan, short, None, point, rung, plan.rung_iterations, allowance, share / 2
+                    )
+                    point = replace(trial, resume={}) if _checked_value(loss, trial.x) < inf else point
+    return point
+
+
+def _linear_systems(
+    form: affine.AffineForm, loss: Loss, w: Array, number: int, random: np.random.Generator
+) -> Iterator[Array]:
+    """A subspace estimate, and another kind of guess. Each start has its own pair."""
+    data, n = loss.data, form.n_state
+    nu, ny = data.u.shape[1], data.y.shape[1]
+    steps = np.arange(len(data.y))
+    known = [steps[weight > 0] for weight in data.weight.T]
+    y = np.column_stack(
+        [np.interp(steps, rows, data.y[rows, j]) if len(rows) else 0 * steps for j, rows in enumerate(known)]
+    )
+    horizon = min(n + _HORIZONS[number % len(_HORIZONS)], max(len(steps) // (8 * (nu + ny)), n))
+    if (system := affine.subspace_system(data.split(data.u), data.split(y), n, horizon)) is not None:
+        yield system
+    if number % 3 == 1:
+        yield form.read(w)
+    else:
+        yield affine.lag_system(n, nu, ny, max(data.lengths) ** random.uniform(0.3, 1))
+
+
+def _whitened(form: affine.AffineForm, loss: Loss, x: Array) -> Array:
+    w, firsts = loss.parts(x)
+    states = loss.typical_states(x, 128)
+    if not np.isfinite(states).all() or len(states) <= form.n_state:
+        return x
+    system, firsts = affine.whitened(form.read(w), states, firsts)
+    moved = np.append(form.write(w, system), firsts)
+    before = loss.value(x)
+    return moved if loss.value(moved) <= 1.01 * before + 1e-9 else x
+
+
+def _next_stage(plan: Plan, loss: Loss, point: Point, index: int) -> Point:
+    """What the earlier stages found becomes the centre of their weights' penalty."""
+    spec = plan.network.spec
+    x = _whitened(plan.form, loss, point.x) if plan.form is not None and index == 1 else point.x
+    done = per_weight(spec, "stage") < plan.rungs[index].stage
+    return replace(point, x=x, center=np.where(done, x[: spec.n_weights], point.center), resume={})
+
+
+def _judged(start: int, rung: int, point: Point, loss: Loss, held: Loss | None) -> Candidate:
+    error = error_of(loss, point.x)
+    if held is None:
+        return Candidate(start, rung, point, error, nan, np.zeros((2, loss.data.y.shape[1])))
+    validation, weight = error_of(held, point.x), held.data.weight
+    both = np.average(
+        [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
+    )
+    squares = np.array([(weight * held.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
+    return Candidate(start, rung, point, float(np.sign(both) * np.sqrt(abs(both))), validation, squares)
+
+
+def _overfits(candidates: list[Candidate]) -> bool:
+    errors = [candidate.validation for candidate in candidates]
+    return len(errors) > 3 and min(errors[-2:]) > 1.5 * abs(min(errors))
