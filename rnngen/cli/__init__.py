@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from rnngen.errors import Error
 
-COMMANDS = ("demo", "list", "show", "check", "derive", "compile", "adapt")
+COMMANDS = ("demo", "list", "show", "check", "derive", "compile", "fit", "predict", "adapt", "export")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,40 @@
+"""Takes a Dask scheduler's address; gives an executor that runs on its workers."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+
+from rnngen.errors import OptionError
+
+CONNECT_SECONDS = 5.0
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    # Dask would take an empty address as the wish for a new cluster.
+    if not address.strip():
+        raise OptionError("--scheduler needs an address, such as tcp://HOST:8786")
+    try:
+        distributed = importlib.import_module("distributed")
+    except ImportError:
+        raise OptionError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OptionError(
+            f"no Dask scheduler answers at {address}: {error}. "
+            "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
+        ) from error
+    with client:
+        if not client.nthreads():
+            print(f"Waiting for a worker to join: dask worker {address}", file=sys.stderr)
+            client.wait_for_workers(1)
+        try:
+            client.run(importlib.util.find_spec, "rnngen.fitting")
+        except ImportError as error:
+            raise OptionError(f"a worker of {address} cannot import rnngen: install it there") from error
+        yield client.get_executor(pure=False)

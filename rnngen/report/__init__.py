@@ -1,0 +1,6 @@
+"""Takes a model and measurements; gives its scores beside a linear model's, as text or as one HTML page."""
+
+from rnngen.report.assessment import Assessment, assess
+from rnngen.report.scores import Comparison, Scores
+
+__all__ = ["Assessment", "Comparison", "Scores", "assess"]

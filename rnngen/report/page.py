@@ -1,0 +1,94 @@
+"""Takes a model and its comparisons; gives one HTML page that needs no network and no script."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from rnngen.codegen.variant import TEMPLATES
+from rnngen.fitting import Model
+from rnngen.report import figures, tables
+from rnngen.report.correlation import autocorrelation, cross_correlation
+from rnngen.report.scores import Comparison
+
+# The table scores everything. These keep the plots to what can be drawn and read in a moment.
+_MOST_SECTIONS, _MOST_INPUTS, _MOST_MATRIX_ENTRIES = 24, 7, 2500
+
+
+def render(
+    model: Model, linear: Model | None, training: Sequence[Comparison], tests: Sequence[Comparison]
+) -> str:
+    comparisons = [*training, *tests]
+    subjects = [(each, column) for each in (*tests, *training) for column in range(len(model.output_names))]
+    history = model.training if model.training and model.training.iterations > 1 else None
+    with figures.style(), np.errstate(all="ignore"):
+        sections = [_section(model, *subject) for subject in subjects[:_MOST_SECTIONS]]
+        curve = history and figures.learning_curve(history)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html.j2").render(
+        model=model,
+        colours=figures.COLOURS,
+        description=tables.description(model),
+        training_note=tables.training_note(model),
+        warnings=tables.warnings(model, comparisons),
+        scores=tables.score_grid(model, comparisons),
+        scoring_note=tables.scoring_note(comparisons, linear),
+        tested=bool(tests),
+        sections=sections,
+        sections_left_out=len(subjects) - len(sections),
+        inputs_left_out=max(len(model.input_names) - _MOST_INPUTS, 0),
+        curve=curve,
+        validated=history and np.isfinite(history.validation_history).any(),
+        search=tables.search_grid(model),
+        parameters=tables.parameter_grid(model),
+        matrices=_matrices(model),
+    )
+    # A file's name may hold bytes that are no text.
+    return page.encode(errors="replace").decode()
+
+
+def _section(model: Model, comparison: Comparison, column: int) -> dict[str, Any]:
+    residuals, lengths = comparison.residuals[:, column], comparison.lengths
+    tests = [("Residuals with themselves", autocorrelation(residuals, lengths))] + [
+        (f"Residuals with {name}", cross_correlation(residuals, u, lengths))
+        for name, u in zip(model.input_names[:_MOST_INPUTS], comparison.u.T, strict=False)
+    ]
+    correlograms = [
+        (f"{caption}: {found.outside.sum()} of {len(found.lags)} lags outside", figures.correlogram(found))
+        for caption, found in tests
+        if found is not None
+    ]
+    return {
+        "title": tables.title(comparison, model),
+        "output": model.output_names[column],
+        "cells": tables.score_cells(comparison.scores, column),
+        "samples": len(residuals),
+        "banded": len(residuals) > figures.MOST_POINTS,
+        "beside_linear": figures.shows_linear(comparison),
+        "overview": figures.overview(comparison, column),
+        "details": figures.close_ups(comparison, column) + correlograms,
+    }
+
+
+def _matrices(model: Model) -> list[dict[str, Any]]:
+    """The parameters that the grey box's table does not spell out."""
+    least = tables.MOST_LISTED_ENTRIES if model.spec.physical else 0
+    return [
+        {
+            "name": name,
+            "shape": " × ".join(map(str, values.shape)) or "1",
+            "rms": np.sqrt(np.mean(np.square(values, dtype=float))),
+            "rows": np.atleast_2d(values).tolist() if values.size <= _MOST_MATRIX_ENTRIES else None,
+        }
+        for name, values in model.parameters.items()
+        if values.size > least
+    ]

@@ -1,0 +1,148 @@
+"""Takes a model and records; gives its outputs beside the measured ones, and their scores.
+
+The rule: run freely from all of the input and the first few measured outputs, and score the samples after.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rnngen.data import Record
+from rnngen.errors import DataError
+from rnngen.fitting import Model
+from rnngen.runtime.arrays import Array
+
+_USUAL_INIT = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One value for each output: infinite if the model diverged, NaN if there is nothing to judge by."""
+
+    rmse: Array
+    nrmse: Array  # the RMSE over the measured output's standard deviation
+
+    @property
+    def fit(self) -> Array:
+        """In percent: 100 is exact, and 0 is as good as the mean."""
+        return np.asarray(100 * (1 - self.nrmse))
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Records end to end. `y` is NaN where it is missing, or its weight is zero."""
+
+    name: str
+    one_step: bool
+    lengths: list[int]
+    inits: list[int]  # how many of each record's first samples are not scored
+    u: Array
+    y: Array
+    predicted: Array
+    linear: Array | None
+
+    @cached_property
+    def scored(self) -> Array:
+        """Which entries of y count."""
+        late = [np.arange(length) >= init for length, init in zip(self.lengths, self.inits, strict=True)]
+        return np.asarray(np.concatenate(late)[:, None] & ~np.isnan(self.y))
+
+    @cached_property
+    def residuals(self) -> Array:
+        with np.errstate(all="ignore"):
+            return np.where(self.scored, self.y - self.predicted, np.nan)
+
+    @cached_property
+    def scores(self) -> Scores:
+        return self._scores_of(self.predicted)
+
+    @cached_property
+    def linear_scores(self) -> Scores | None:
+        return None if self.linear is None else self._scores_of(self.linear)
+
+    def _scores_of(self, outputs: Array) -> Scores:
+        rmse, nrmse = np.full((2, self.y.shape[1]), np.nan)
+        for column in np.flatnonzero(self.scored.any(axis=0)):
+            y, guess = (values[self.scored[:, column], column] for values in (self.y, outputs))
+            with np.errstate(all="ignore"):
+                error = np.sqrt(np.mean(np.square(y - guess)))
+                rmse[column] = error if np.isfinite(error) else np.inf
+                nrmse[column] = rmse[column] / y.std() if np.ptp(y) else np.nan
+        return Scores(rmse, nrmse)
+
+
+def usual_init(samples: int) -> int:
+    """50, or a tenth of a short record."""
+    return min(_USUAL_INIT, samples // 10)
+
+
+def require_samples_after(init: int, record: Record) -> None:
+    if init >= len(record.u):
+        raise DataError(
+            f"{record.origin} has {len(record.u)} samples, so none is left after the first {init} "
+            "have set the state. Choose a smaller init."
+        )
+
+
+def require_like(record: Record, nu: int, ny: int, sample_time: float | None) -> None:
+    """Refuses a record that a model with these columns, at this sample time, would misread."""
+    found = len(record.input_names), ny if record.y is None else len(record.output_names)
+    if found != (nu, ny):
+        raise DataError(
+            f"{record.origin} gives {found[0]} input and {found[1]} output columns, "
+            f"but the model has {nu} and {ny}."
+        )
+    if record.sample_time and sample_time and not math.isclose(record.sample_time, sample_time, rel_tol=1e-3):
+        raise DataError(
+            f"{record.origin} is sampled at {1 / record.sample_time:g} Hz, "
+            f"but the model at {1 / sample_time:g} Hz. Resample the file."
+        )
+
+
+def short_name(record: Record) -> str:
+    """A report is passed on, and need not show where its files are kept."""
+    return os.path.basename(record.origin)
+
+
+def measured(record: Record) -> Array:
+    if record.y is None:
+        raise DataError(f"{record.origin} has no measured outputs.")
+    return record.y if record.weight is None else np.where(record.weight[:, None] > 0, record.y, np.nan)
+
+
+def outputs_for(model: Model, record: Record, init: int, one_step: bool) -> Array:
+    with np.errstate(all="ignore"):
+        if one_step:
+            return np.asarray(model.one_step(measured(record), record.u if record.input_names else None))
+        u = record.u if record.input_names else len(record.u)
+        return np.asarray(model.predict(u, measured(record)[:init] if init else None))
+
+
+def compare(
+    name: str,
+    model: Model,
+    records: Sequence[Record],
+    inits: Sequence[int],
+    one_step: bool = False,
+    linear: Model | None = None,
+) -> Comparison:
+    def run(which: Model) -> Array:
+        pairs = zip(records, inits, strict=True)
+        return np.concatenate([outputs_for(which, record, init, one_step) for record, init in pairs])
+
+    return Comparison(
+        name,
+        one_step,
+        [len(record.u) for record in records],
+        list(inits),
+        np.concatenate([record.u for record in records]),
+        np.concatenate([measured(record) for record in records]),
+        run(model),
+        run(linear) if linear and (linear.reads_targets or not one_step) else None,
+    )
