@@ -6,8 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from rnngen.adaptive.gain import GainMeter
-from rnngen.demo.picture import picture_format
-from rnngen.files import replacing
+from rnngen.pictures import save_picture
 
 
 def draw(meter: GainMeter, names: Sequence[str], path: Path) -> None:
@@ -20,5 +19,4 @@ def draw(meter: GainMeter, names: Sequence[str], path: Path) -> None:
         axes.plot(samples, recent[:, i], ":", color=f"C{i}", label=f"{text}, recent")
     axes.grid(alpha=0.3)
     axes.legend()
-    with replacing(path) as stream:
-        figure.savefig(stream, format=picture_format(path))
+    save_picture(figure, path)

@@ -96,7 +96,7 @@ def _entry(text: str) -> tuple[str, float]:
 
 def _check_destinations(arguments: argparse.Namespace) -> None:
     if arguments.plot:
-        from rnngen.demo.picture import picture_format
+        from rnngen.pictures import picture_format
 
         picture_format(arguments.plot)
     taken = {os.path.realpath(path) for path in (arguments.spec, *arguments.data) if os.path.isfile(path)}

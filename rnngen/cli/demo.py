@@ -24,7 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from rnngen.demo.comparison import compare
-    from rnngen.demo.picture import draw, picture_format
+    from rnngen.demo.picture import draw
+    from rnngen.pictures import picture_format
     from rnngen.demo.table import table
     from rnngen.demo.tasks import chapter_tasks
     from rnngen.optim.options import count

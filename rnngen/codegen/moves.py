@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnngen.codegen.places import Place, offset_by
 from rnngen.ir import build
@@ -63,7 +64,7 @@ def scatter(body: Body, node: Node) -> None:
     if node.size == 1:
         _sum(body, node)
         return
-    hits = np.bincount(np.concatenate([index.positions for index in node.indexes]), minlength=node.size)
+    hits = _hits(node)
     disjoint = hits.max() == 1
     target = body.result(node)
     if disjoint and all(index.contiguous for index in node.indexes):
@@ -73,6 +74,20 @@ def scatter(body: Body, node: Node) -> None:
         _copy(body, build.constant(0, node.size), target)
     for index, part in node.parts:
         body.lines += _assign(body, index, part, target) if disjoint else _add(body, index, part, target)
+
+
+def deliver(body: Body, node: Node, target: Place) -> None:
+    """Computes `node` into a caller's array, which has no room for a vector to spill into."""
+    tiles = node.op is Op.SCATTER and (_hits(node) == 1).all()
+    parts = node.parts if tiles else [(Index.span(0, node.size), node)]
+    body.emit(needed=[part for _, part in parts])
+    for index, part in parts:
+        body.lines += _assign(body, index, part, target)
+
+
+def _hits(node: Node) -> NDArray[np.intp]:
+    """How many parts of a scatter fall on each element."""
+    return np.bincount(np.concatenate([index.positions for index in node.indexes]), minlength=node.size)
 
 
 def _sum(body: Body, node: Node) -> None:
@@ -115,7 +130,7 @@ def _assign(body: Body, index: Index, part: Node, target: Place) -> list[str]:
     if walk.run == 1:
         return walk.around(target.put(walk.position, body.element(part, walk.count)))
     source = body.place(part).address(walk.count)
-    return walk.around(f"memcpy({target.address(walk.position)}, {source}, {walk.run} * sizeof(real));")
+    return walk.around(f"copy_exactly({target.address(walk.position)}, {source}, {walk.run});")
 
 
 def _add(body: Body, index: Index, part: Node, target: Place) -> list[str]:

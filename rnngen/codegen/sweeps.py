@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from rnngen.codegen import products
+from rnngen.codegen import moves, products
 from rnngen.codegen.body import Body, Invariants, Store
 from rnngen.codegen.places import Layout, Place
 from rnngen.codegen.regions import Names, Region
@@ -60,8 +60,7 @@ class _Writer:
     def write(self) -> SweepCode:
         self._write_steps()
         if result := self.sweep.result:
-            origin = self.finish.place(result).address()
-            self.finish.lines.append(f"memcpy(result, {origin}, {result.size} * sizeof(real));")
+            moves.deliver(self.finish, result, Place("result"))
         return replace(
             self.code,
             prepare=self.prepare.lines,

@@ -8,17 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from rnngen.demo.comparison import Comparison
-from rnngen.errors import OptionError
-from rnngen.files import replacing
-
-_FORMATS = ("png", "svg", "pdf")
-
-
-def picture_format(path: Path) -> str:
-    kind = path.suffix[1:].lower() or "png"
-    if kind not in _FORMATS:
-        raise OptionError(f"cannot draw {path}: end its name with one of .{', .'.join(_FORMATS)}")
-    return kind
+from rnngen.pictures import save_picture
 
 
 def draw(comparisons: Sequence[Comparison], path: Path) -> None:
@@ -41,5 +31,4 @@ def draw(comparisons: Sequence[Comparison], path: Path) -> None:
         axes.legend(loc="upper right")
     seeds = len(comparisons[0].moller.errors)
     figure.suptitle(f"Scaled conjugate gradients: median and quartiles over {seeds} seeds")
-    with replacing(path) as stream:
-        figure.savefig(stream, format=picture_format(path))
+    save_picture(figure, path)
