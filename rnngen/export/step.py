@@ -26,7 +26,6 @@ from rnngen.spec.model import Spec
 
 # Temporaries past this go to the caller's struct.
 STACK_BYTES = 4096
-_SMALLEST_OUTLINED_BYTES = 3 * 1024
 # A smaller matrix stays in the first-level cache, so the order of its bands is all the same.
 _SMALLEST_TURNED_BYTES = 24 * 1024
 
@@ -60,18 +59,16 @@ class _FixedBody(Body):
         x, *addend = (self.place(arg).address() for arg in node.args[1:])
         arrays = f"{self.result(node).address()}, {matrix}, {x}, {[x, *addend][-1]}"
         shape = f"{int(bool(addend))}, {m}, {k}, {self._writer.constants.band_height(m)}"
-        size = m * k * self.layout.itemsize
-        if size < _SMALLEST_OUTLINED_BYTES:
+        if m * k * self.layout.itemsize < _SMALLEST_TURNED_BYTES:
             self.lines.append(f"bands_times({arrays}, {shape}, 0);")
             return
-        turns = size >= _SMALLEST_TURNED_BYTES
-        self._writer.code.turns |= turns
+        self._writer.code.turns = True
         routine = self.names.routine(
             "product",
             "real *restrict y, const real *matrix, const real *x, const real *addend, int turn",
             f"bands_times(y, matrix, x, addend, {shape}, turn);",
         )
-        self.lines.append(f"{routine}({arrays}, {'turn' if turns else 0});")
+        self.lines.append(f"{routine}({arrays}, turn);")
 
 
 class _Writer:
@@ -97,7 +94,7 @@ class _Writer:
         code, most_lanes = self.code, WIDEST_VECTOR_BYTES // self.layout.itemsize
         if (code.stack + size) * self.layout.itemsize <= STACK_BYTES:
             code.stack += size
-            code.declarations.append(f"TEMPORARY({name}, {size});")
+            code.declarations.append(f"TEMPORARY({name}, {size}); clear_tail({name}, {size});")
         else:
             code.declarations.append(f"real *const {name} = scratch + {code.scratch};")
             code.scratch += padded(size, most_lanes) + most_lanes
@@ -141,11 +138,17 @@ class StepWriter:
         writer.temporary(INPUT, spec.n_inputs + 1)
         for name in (TARGET, SCALE) * self.reads_targets:
             writer.temporary(name, spec.n_outputs)
-        # The state changes last, when nothing needs its old values any more.
         stores = [Store(write.value, writer.allocate(write.value)) for write in sweep.writes]
-        writer.body.emit([*stores, Store(sweep.output, writer.temporary("y", spec.n_outputs))])
+        output = [Store(sweep.output, writer.temporary("y", spec.n_outputs))]
+        # The next step waits for the state and not for the outputs, so they come last if they can.
+        values = {write.value for write in sweep.writes if write.value.op is Op.MAP}
+        earlier = {node for node in walk(write.value for write in sweep.writes) if node.varying} - values
+        read_out = walk([sweep.output], stop=values.__contains__)
+        last = not any(node.op is Op.WINDOW or (node.args and node in earlier) for node in read_out)
+        writer.body.emit(stores + output * (not last))
         for write, store in zip(sweep.writes, stores, strict=True):
             writer.body.lines += _remember(self.state.lines[write.memory.name], store.place)
+        writer.body.emit(output * last)
         writer.code.statements, writer.code.nodes = writer.take(), walk(sweep.roots)
         return writer.code
 
@@ -233,9 +236,8 @@ def _flat_offset(spec: Spec, offsets: Mapping[str, int], window: Node) -> int:
 def _remember(line: Line, value: Place) -> list[str]:
     """The new value takes the oldest one's row."""
     size, depth = line.memory.size, line.memory.depth
-    kernel = "keep_vectors" if line.whole_vectors else "keep"
     lines = [
-        f"{kernel}({line.row(depth, copy).address()}, {value.address()}, {size});"
+        f"keep({line.row(depth, copy).address()}, {value.address()}, {size}, {int(line.whole_vectors)});"
         for copy in range(line.copies)
     ]
     if depth > 1:
