@@ -1,0 +1,1 @@
+"""The accuracy benchmark: `python -m benchmarks.accuracy DATA_FOLDER`."""
