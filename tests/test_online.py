@@ -13,7 +13,7 @@ import rnngen
 from rnngen.errors import DataError, FileError, OptionError
 from rnngen.spec import parse
 
-SIGMOID = Path(__file__).parents[1] / "examples/cells/adaptive_sigmoid.toml"
+SIGMOID = Path(__file__).parents[1] / "examples/adaptive_sigmoid.toml"
 LINEAR = """
 name = "regression"
 [sizes]

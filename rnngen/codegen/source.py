@@ -12,10 +12,11 @@ from rnngen.codegen.lower import Program, lower
 from rnngen.codegen.places import Layout
 from rnngen.codegen.regions import Names
 from rnngen.codegen.storage import Storage, state_offsets
-from rnngen.codegen.sweeps import BlockWriter, RowWriter, SweepCode
+from rnngen.codegen.sweeps import HOISTED_ROWS, BlockWriter, RowWriter, SweepCode
 from rnngen.codegen.tape import assign_duties
 from rnngen.codegen.variant import TEMPLATES, Variant
 from rnngen.derive.recursions import derive
+from rnngen.errors import SpecError
 from rnngen.ir.node import Node, Op, walk
 from rnngen.ir.step import TARGET, translate
 from rnngen.ir.sweep import BACKWARD, CURVATURE, FORWARD, GAUSS, LOCAL, SIMULATE, TANGENT, Sweep
@@ -54,7 +55,7 @@ def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
         "train_state": variant.train_state,
         "sweeps": _write(spec, sweeps, nodes, layout, Names(program.captions)),
         "functions": {node.name for node in nodes if node.op is Op.MAP},
-        "block": _block_length(spec, program.sweeps[FORWARD], layout),
+        "block": _block_length(spec, program, layout),
         "simulation_reads_targets": any(node.name == TARGET for node in walk(program.sweeps[SIMULATE].roots)),
         "state_offsets": state_offsets,
     }
@@ -77,12 +78,19 @@ def _write(
     return codes
 
 
-def _block_length(spec: Spec, forward: Sweep, layout: Layout) -> int:
+def _block_length(spec: Spec, program: Program, layout: Layout) -> int:
     """Long enough to repay a copy of the state and a pass over the totals; short enough for the cache."""
-    width = sum(node.size for node in walk(forward.roots) if node.varying)
-    steps = 64 if layout.batch or width > 100 else 128
+    forward, everything = (
+        sum(node.size for node in walk(roots) if node.varying)
+        for roots in (program.sweeps[FORWARD].roots, program.roots)
+    )
     deepest = max((memory.depth for memory in spec.memories), default=0)
-    return max(steps, -(-deepest // 64) * 64)
+    wanted = max(64 if layout.batch or forward > 100 else 128, deepest)
+    # Offsets into a block are C ints, and a vector has at most 16 lanes.
+    room = (2**30 // (16 if layout.batch else 2) - spec.n_state) // (everything + 16) - 1
+    if room < HOISTED_ROWS:
+        raise SpecError(f"{spec.name} is too large to compile: one step has {forward:,} values")
+    return min(wanted + HOISTED_ROWS - 1, room) // HOISTED_ROWS * HOISTED_ROWS
 
 
 @cache

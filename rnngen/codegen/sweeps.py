@@ -23,7 +23,8 @@ from rnngen.spec.model import Memory, Spec
 
 # Temporaries on the stack, in elements; the rest go to the workspace.
 _STACK_ELEMENTS, _LARGEST_ON_STACK = 1024, 128
-_HOISTED_ROWS = 16
+# Steps in each product before the loop. A block is a multiple of it.
+HOISTED_ROWS = 16
 
 
 @dataclass
@@ -140,9 +141,9 @@ class BlockWriter(_Writer):
                     (y.address(), y.stride),
                     (x.address(), x.stride, 1),
                     (columns, m),
-                    (_HOISTED_ROWS, k, m),
+                    (HOISTED_ROWS, k, m),
                 )
-                self.code.before.append(f"for (ptrdiff_t t = 0; t < steps; t += {_HOISTED_ROWS}) {call}")
+                self.code.before.append(f"for (ptrdiff_t t = 0; t < steps; t += {HOISTED_ROWS}) {call}")
 
     def _memory_stores(self) -> list[Store]:
         sweep = self.sweep
