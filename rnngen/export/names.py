@@ -1,4 +1,4 @@
-"""Takes the name that a user wants for the files and symbols; refuses one that would break a build."""
+"""Takes the name that a user wants for the files and symbols; gives files that bear it, or a refusal."""
 
 from __future__ import annotations
 
@@ -28,17 +28,17 @@ def check_name(name: object) -> str:
     return name
 
 
-def check_symbols(name: str, stand_in: str, code: str) -> None:
-    """`code` has `stand_in` for the name. No symbol made of the real one may be in it already."""
-    words = set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r"/\*.*?\*/", " ", code, flags=re.DOTALL)))
-    for word in sorted(words):
-        symbol = renamed(word, stand_in, name)
-        if symbol != word and symbol in words:
-            raise _refusal(name, f"the generated C uses {symbol} for itself")
+def named(text: str, stand_in: str, name: str) -> str:
+    """Puts `name` in the place of `stand_in`. A private identifier that a symbol would equal makes way."""
 
+    def renamed(text: str) -> str:
+        return text.replace(stand_in, name).replace(stand_in.upper(), name.upper())
 
-def renamed(text: str, stand_in: str, name: str) -> str:
-    return text.replace(stand_in, name).replace(stand_in.upper(), name.upper())
+    words = set(re.findall(r"\w+", text))
+    symbols = {renamed(word) for word in words if word.lower().startswith(f"{stand_in}_")}
+    for clash in symbols & words:
+        text = re.sub(rf"\b{clash}\b", f"{clash}_private", text)
+    return renamed(text)
 
 
 def _refusal(name: str, cause: str) -> OptionError:

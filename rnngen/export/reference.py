@@ -94,7 +94,7 @@ class Reference:
     def _targets(self) -> tuple[Array, Array]:
         """Near the outputs, with a few missing."""
         y, scaling = _simulate(self._model, self._u), self._model.output_scaling
-        y = y + (0.05 * np.abs(y).max(axis=0) + 0.2 * y.std(axis=0)) * np.cos(np.arange(len(y)) / 5)[:, None]
+        y = y + (0.3 * np.abs(y).max(axis=0) +  y.std(axis=0)) * np.cos(np.arange(len(y)) / 5)[:, None]
         y.flat[6::11] = np.nan
         return self._rounded(y, scaling.to_physical, scaling.to_inner)
 

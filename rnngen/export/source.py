@@ -62,9 +62,9 @@ class Sources:
         # With a stand-in that no other text can hold, a clash with the real name shows.
         stand_in = f"name{secrets.token_hex(8)}"
         context = self._context(stand_in) | more
-        texts = {end: render(f"export/{template}", **context) for end, template in templates.items()}
-        names.check_symbols(name, stand_in, "".join(text for end, text in texts.items() if end != ".cmake"))
-        return {name + end: names.renamed(text, stand_in, name) for end, text in texts.items()}
+        texts = [render(f"export/{template}", **context) for template in templates.values()]
+        texts = names.named("\0".join(texts), stand_in, name).split("\0")
+        return {name + end: text for end, text in zip(templates, texts, strict=True)}
 
     def _context(self, prefix: str) -> dict[str, Any]:
         learner = self.learning.context if self.learning else {}
