@@ -22,7 +22,7 @@ def real_type(dtype: object) -> np.dtype[Any]:
 
 def reals(values: object, dtype: np.dtype[Any], name: str) -> Array:
     """A C-contiguous array of `dtype`, which may be the caller's own. Masked entries become NaN."""
-    if type(values) is np.ndarray and values.dtype is dtype and values.flags.c_contiguous:
+    if type(values) is np.ndarray and values.dtype == dtype and values.flags.c_contiguous:
         return values
     try:
         array = np.asarray(values)
@@ -39,7 +39,7 @@ def reals(values: object, dtype: np.dtype[Any], name: str) -> Array:
 
 def vector_bytes(values: object, size: int, dtype: np.dtype[Any], name: str) -> bytes:
     """A snapshot of a flat vector, which is also the key to compare it by."""
-    array = values if type(values) is np.ndarray and values.dtype is dtype else reals(values, dtype, name)
+    array = values if type(values) is np.ndarray and values.dtype == dtype else reals(values, dtype, name)
     if array.shape != (size,):
         raise DataError(f"{name} must be a flat vector of {size} numbers, but its shape is {array.shape}")
     return array.tobytes()

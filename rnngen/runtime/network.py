@@ -115,7 +115,7 @@ class Network:
         dtype = self.dtype
         weights = arrays.vector_bytes(w, self.n_weights, dtype, "w")
         # A short call on one plain array would spend most of its time in the general checks.
-        plain = type(u) is np.ndarray and u.dtype is dtype and u.ndim == 2 and u.flags.c_contiguous
+        plain = type(u) is np.ndarray and u.dtype == dtype and u.ndim == 2 and u.flags.c_contiguous
         if plain and y is None and state is None and not return_state:
             steps, width = u.shape
             if width == self.n_inputs and (
