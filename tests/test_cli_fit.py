@@ -213,6 +213,7 @@ def test_predict_finds_columns_by_name_and_needs_no_outputs():
     ("line", "message"),
     [
         ("plant.rnn alone.csv --init 5", "needs the measured level"),
+        ("plant.rnn blank.csv --init 5", "needs the measured level"),
         ("plant.rnn test.csv --init 600", "none is left"),
         ("plant.rnn test.csv --outputs levl", "no column 'levl'"),
         ("plant.rnn test.csv --one-step", "never reads a measured output"),
@@ -225,6 +226,7 @@ def test_predict_finds_columns_by_name_and_needs_no_outputs():
 )
 def test_predict_names_mistakes(line, message):
     write_table("alone.csv", ["pump"], np.ones(20))
+    write_table("blank.csv", ["pump", "level"], [[1, np.nan]] * 20)
     status, out, err = run(f"predict {line}")
     assert (status, out) == (1, "")
     assert message in err

@@ -86,6 +86,13 @@ def test_a_wrong_address_is_named(data, capsys, monkeypatch):
     assert f"no Dask scheduler answers at {address}" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("address", ["127.0.0.1", "127.0.0.1:port", "127.0.0.1:99999", "tpc://127.0.0.1:1"])
+def test_a_malformed_address_is_refused_without_connecting(data, address, capsys, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("distributed"), "Client", None)
+    assert main(["fit", "statespace", data, "--scheduler", address]) == 1
+    assert f"no Dask scheduler answers at {address}" in capsys.readouterr().err
+
+
 def test_without_dask_the_message_says_what_to_install(data, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert main(["fit", "statespace", data, "--scheduler", "tcp://127.0.0.1:0"]) == 1

@@ -23,6 +23,9 @@ def dask_executor(address: str) -> Iterator[Executor]:
     except ImportError:
         raise OptionError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
     try:
+        # A client that fails on a malformed address hangs as it is deleted.
+        if not 0 < distributed.comm.get_address_host_port(address)[1] < 2**16:
+            raise ValueError("the port must be from 1 to 65535")
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OptionError(

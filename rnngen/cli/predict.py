@@ -64,10 +64,11 @@ def run(arguments: argparse.Namespace) -> int:
     record = _record(model, arguments)
     series = not model.input_names and model.reads_targets
     one_step = arguments.one_step or (series and arguments.init is None)
-    if record.y is None and (init or one_step):
+    if (init or one_step) and (record.y is None or np.isnan(record.y[: init or None]).all()):
         raise DataError(
             f"{'--init' if init else '--one-step'} needs the measured {', '.join(model.output_names)}, which "
-            f"{record.origin} lacks. Name the columns with --outputs, or leave the option out."
+            f"{record.origin} lacks{f' in its first {init} samples' * bool(init)}. "
+            "Name the columns with --outputs, or leave the option out."
         )
     scores.require_samples_after(init, record)
 

@@ -71,7 +71,8 @@ def scoring_note(comparisons: Sequence[Comparison], linear: Model | None) -> str
         note = "The run starts from the model's saved state."
     if linear is not None:
         hurried = linear.training is not None and linear.training.reason in ("time_limit", "interrupted")
-        note += f" The linear model has {linear.spec.n_state} states{'; its fit was cut short' * hurried}."
+        states = linear.spec.sizes.get("nx", linear.spec.n_state)
+        note += f" The linear model has {states} states{'; its fit was cut short' * hurried}."
     return note
 
 
@@ -131,7 +132,7 @@ def _certainty(parameter: Parameter, value: float, error: float) -> list[str]:
     shown = "-" if math.isnan(error) else "unknown" if math.isinf(error) else f"{error:.2g}"
     if any(math.isclose(value, bound, rel_tol=1e-6) for bound in (parameter.lower, parameter.upper)):
         return [shown, "at its bound"]
-    return [shown, f"{100 * error / abs(value):.3g} %" if value and math.isfinite(error) else ""]
+    return [shown, f"± {100 * error / abs(value):.3g} %" if value and math.isfinite(error) else ""]
 
 
 def warnings(model: Model, comparisons: Sequence[Comparison]) -> list[str]:
