@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rnngen.fitting.series import hears_targets
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 
@@ -19,13 +20,17 @@ _TOLERANCE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class AffineForm:
-    """M's entries are `origin + slopes @ w[free]`."""
+    """M's entries are `origin + slopes @ w[free]`.
+
+    A predictor keeps past targets in its state, which no weight can move: its M can only be read.
+    """
 
     n_state: int
     free: Array
     origin: Array
     slopes: Array
     inverse: Array
+    writable: bool = True
 
     def read(self, w: Array) -> Array:
         return np.asarray(self.origin + (self.slopes @ w[self.free]).reshape(self.origin.shape))
@@ -40,13 +45,14 @@ def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
     """`free` holds the positions of the weights that may change; the others keep their values in w."""
     n, width = network.n_state, network.n_state + network.n_inputs
     entries = (n + network.n_outputs) * (width + 1)
-    if not n or not entries <= len(free) <= _MOST_ENTRIES:
+    fed = hears_targets(network.spec)
+    if not n or not len(free) or max(entries, len(free)) > _MOST_ENTRIES or (len(free) < entries and not fed):
         return None
 
     def step(values: Array, point: Array) -> Array:
         weights = w.copy()
         weights[free] = values
-        output, state = network.simulate(weights, point[None, n:], point[:n], return_state=True)
+        output, state = network.simulate(weights, point[None, n:], point[:n], True, y=silence)
         return np.concatenate([state, output[0]], dtype=np.float64)
 
     def system(values: Array) -> Array:
@@ -57,7 +63,7 @@ def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
         point = random.normal(0, 3, width)
         return np.allclose(step(values, point), matrix @ np.append(point, 1), _TOLERANCE, _TOLERANCE)
 
-    random = np.random.default_rng(0)
+    random, silence = np.random.default_rng(0), np.zeros((1, network.n_outputs)) if fed else None
     values = random.normal(size=len(free))
     with np.errstate(all="ignore"):
         if not explains(system(values), values):
@@ -66,7 +72,9 @@ def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
         slopes = np.column_stack([(system(unit) - origin).ravel() for unit in np.eye(len(free))])
     if not np.isfinite(slopes).all():
         return None
-    form = AffineForm(n, free, origin, slopes, np.linalg.pinv(slopes))
+    form = AffineForm(n, free, origin, slopes, np.linalg.pinv(slopes), writable=not fed)
+    if fed:
+        return form if explains(origin + (slopes @ values).reshape(origin.shape), values) else None
     wanted = random.normal(size=origin.shape)
     return form if explains(wanted, form.write(w, wanted)[free]) else None
 

@@ -8,68 +8,80 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from rnngen.fitting import cuts
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.plan import Plan
+from rnngen.fitting.series import hears_targets
 from rnngen.fitting.start import Candidate
 from rnngen.runtime.arrays import Array
 
 _SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
+_NEAR_INPUTS = 2
 # The harsher input is this much stronger, and straying on it counts this much.
 _HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
 # A model has blown up when it gets this many times further out than the targets or its linear part do.
 _BLOWN_UP = 8.0
 # Each rung must lower the squared error by this share, and a new stage by more.
-_RUNG_MARGIN, _STAGE_MARGIN = 0.02, 0.05
+_RUNG_MARGIN, _STAGE_MARGIN = 0.02, 0.15
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS = 6
 
 
+class Response(NamedTuple):
+    near: Array
+    far: Array
+
+
+_ALIKE = Response(np.zeros(1), np.zeros(1))
+
+
 class Trial:
-    """New input for one network: some like the training input, and some harsher."""
+    """New input for one network: some near the training input, some like it, and some harsher."""
 
     def __init__(self, plan: Plan, data: Dataset, firsts: list[Candidate]) -> None:
         self._network = network = plan.network
         steps = int(np.clip(3 * max(data.lengths), _SHORTEST_PROBE, _LONGEST_PROBE))
         random, mean = np.random.default_rng(plan.options.seed), data.u.mean(axis=0)
         usual, other = (cuts.reshuffled(data.u, steps, random) for _ in range(2))
-        self._inputs = usual, other if network.spec.physical else mean + _HARSH_GAIN * (other - mean)
+        harsh = other if network.spec.physical else mean + _HARSH_GAIN * (other - mean)
+        first = data.u[data.records[0]][:_LONGEST_PROBE]
+        self._inputs = [*(cuts.blended(first, random) for _ in range(_NEAR_INPUTS)), usual, harsh]
         self._middle = np.nanmean(data.y, axis=0)
         reach = np.maximum(np.nanmax(np.abs(data.y - self._middle), axis=0), 1)
         if network.spec.physical:
             reach *= steps
-        elif plan.is_linear(plan.rungs[0]):
+        elif plan.is_linear(plan.rungs[0]) and not hears_targets(network.spec):
             # A plant that integrates does wander far.
-            peaks = [np.abs(self._outputs(first.point.x) - self._middle).max(axis=(0, 1)) for first in firsts]
+            peaks = [np.abs(np.vstack(self._outputs(c.point.x)) - self._middle).max(axis=0) for c in firsts]
             reach = np.fmax(reach, np.minimum(np.median(peaks, axis=0), steps * reach))
         self._limit = _BLOWN_UP * reach
         # Free runs of a series part ways even when all are right, and physical models share their form.
         self._compares = network.n_inputs > 0 and bool(plan.penalised.any())
 
-    def response(self, x: Array) -> Array | None:
-        """To the usual and to the harsher input. None if the model blows up."""
-        outputs = self._outputs(x)
-        if not (np.abs(outputs - self._middle) < self._limit).all():
+    def response(self, x: Array) -> Response | None:
+        """None if the model blows up."""
+        *near, usual, harsh = outputs = self._outputs(x)
+        if not all((np.abs(y - self._middle) < self._limit).all() for y in outputs):
             return None
-        return outputs if self._compares else _ALIKE
+        if not self._compares:
+            return _ALIKE
+        return Response(np.vstack(near), np.vstack([usual, _HARSH_SHARE**0.5 * harsh]))
 
-    def _outputs(self, x: Array) -> Array:
+    def _outputs(self, x: Array) -> list[Array]:
         n = self._network.n_weights
         w, state = x[:n], x[n : n + self._network.n_state]
-        return np.array([self._network.simulate(w, u, state) for u in self._inputs], np.float64)
-
-
-_ALIKE = np.zeros((2, 1, 1))
+        return [self._network.simulate(w, u, state).astype(np.float64) for u in self._inputs]
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
     rung: int
     ranked: list[Candidate]
-    responses: list[Array]
+    responses: list[Response]
     errors: Array  # each start's squared validation error
     square: float  # the squared error to expect on new data
     held_squares: Array  # the sum of the candidates'
@@ -84,7 +96,7 @@ def choose(plan: Plan, trial: Trial, starts: list[list[Candidate]]) -> Verdict:
     responses = {candidate: trial.response(candidate.point.x) for start in starts for candidate in start}
     if all(response is None for response in responses.values()):
         responses = dict.fromkeys(responses, _ALIKE)
-    verdicts = []
+    verdicts: list[Verdict] = []
     for rung in range(max(map(len, starts))):
         # A start that stopped early is represented by where it stopped.
         group = [start[min(rung, len(start) - 1)] for start in starts]
@@ -98,6 +110,8 @@ def choose(plan: Plan, trial: Trial, starts: list[list[Candidate]]) -> Verdict:
             # A start that failed says nothing about the ones that are kept.
             held = np.sum([c.held_squares for c in ranked if c.error <= 3 * abs(ranked[0].error)], axis=0)
             square = float(typical + _disagreement(steady))
+            if verdicts and plan.is_linear(plan.rungs[verdicts[0].rung]):
+                square += _departure(list(steady.values()), verdicts[0])
             verdicts.append(Verdict(rung, ranked, list(steady.values()), errors, square, held))
     if not plan.validation:
         return verdicts[-1]
@@ -107,18 +121,24 @@ def choose(plan: Plan, trial: Trial, starts: list[list[Candidate]]) -> Verdict:
         return verdict.square + abs(verdict.square) * (_RUNG_MARGIN * verdict.rung + _STAGE_MARGIN * later)
 
     best = min(verdicts, key=handicapped)
-    return next(v for v in verdicts if v is best or v.square <= best.square * _doubt(v.errors, best.errors))
+
+    def rivals(verdict: Verdict) -> bool:
+        """Giving up a whole stage costs more than a little more penalty does, so it takes a closer result."""
+        same = plan.rungs[verdict.rung].stage == plan.rungs[best.rung].stage
+        return bool(
+            verdict.square <= best.square * _doubt(verdict.errors, best.errors) ** (1 if same else 0.5)
+        )
+
+    return next(verdict for verdict in verdicts if verdict is best or rivals(verdict))
 
 
-def ranking(errors: list[float], responses: list[Array], others: list[Array]) -> list[int]:
+def ranking(errors: list[float], responses: list[Response], others: list[Response]) -> list[int]:
     """By error on the data plus distance from the median response, in which `others` have a say too."""
     costs = np.array(errors) * np.abs(errors)
-    everyone = [*responses, *(other for other in others if other.shape == responses[0].shape)]
+    everyone = [each.far for each in (*responses, *others) if each.far.shape == responses[0].far.shape]
     if len(everyone) > 2:
         median = np.median(everyone, axis=0)
-        costs += [
-            np.mean((response - median) ** 2, axis=(1, 2)) @ [1, _HARSH_SHARE] for response in responses
-        ]
+        costs += [2 * np.mean((response.far - median) ** 2) for response in responses]
     return [int(i) for i in np.argsort(costs, kind="stable")]
 
 
@@ -129,10 +149,18 @@ def _doubt(errors: Array, lower: Array) -> float:
     return float(np.exp(np.log(errors / lower).std(ddof=1) / min(len(errors), _INDEPENDENT_STARTS) ** 0.5))
 
 
-def _disagreement(responses: dict[Candidate, Array]) -> float:
-    """The variance between starts on the usual input, beyond what their errors on the data explain."""
+def _departure(responses: list[Response], linear: Verdict) -> float:
+    """How much further from the linear model the starts are on the near input than the data justify."""
+    gap = np.median([r.near for r in responses], axis=0) - np.median(
+        [r.near for r in linear.responses], axis=0
+    )
+    return max(float(np.mean(gap**2) - 4 * np.median([c.error**2 for c in linear.ranked])), 0.0)
+
+
+def _disagreement(responses: dict[Candidate, Response]) -> float:
+    """The variance between starts on the near input, beyond what their errors on the data explain."""
     unexplained = [
-        np.mean((responses[a][0] - responses[b][0]) ** 2) / 2 - a.error**2 - b.error**2
+        np.mean((responses[a].near - responses[b].near) ** 2) / 2 - a.error**2 - b.error**2
         for a, b in combinations(responses, 2)
     ]
     return max(float(np.median(unexplained)), 0.0) if unexplained else 0.0

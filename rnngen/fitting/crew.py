@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from math import inf
@@ -53,7 +53,7 @@ class Crew:
     def run_on(
         self, executor: Executor, title: str, tasks: Sequence[partial[Outcome]], deadline: float
     ) -> list[Outcome | None]:
-        """None stands for a task that was given up: at Ctrl-C, or past the deadline once another is done."""
+        """None stands for a task that was lost, or given up at Ctrl-C or the deadline."""
         futures = [executor.submit(task.func, *task.args) for task in tasks]
 
         def enough() -> bool:
@@ -61,12 +61,17 @@ class Crew:
 
         try:
             self._follow(title, futures, enough)
-            # Ctrl-C at a terminal also reaches a pool's processes, and breaks their tasks.
-            stopped = self.interrupt.is_set()
-            return [f.result() if f.done() and not (stopped and f.exception()) else None for f in futures]
+            return [
+                future.result() if future.done() and not self._lost(future) else None for future in futures
+            ]
         finally:
             for future in futures:
                 future.cancel()
+
+    def _lost(self, future: Future[Outcome]) -> bool:
+        # Ctrl-C at a terminal also reaches a pool's processes, and breaks their tasks.
+        error = future.exception()
+        return error is not None and (self.interrupt.is_set() or isinstance(error, BrokenExecutor))
 
     def _follow(self, title: str, futures: list[Future[Outcome]], enough: Callable[[], bool]) -> None:
         while True:

@@ -14,6 +14,7 @@ _HEAD = 50
 _BLOCKS_PER_FOLD = 2
 _PIECES = 3
 _JOINTS_TRIED = 8
+_BLEND = 0.2
 
 
 def pieces(data: Dataset, cuts: list[slice]) -> Dataset:
@@ -58,6 +59,14 @@ def fold(data: Dataset, share: float, number: int) -> tuple[Dataset, Dataset | N
     if not held.any():
         return data, None
     return replace(data, weight=data.weight * ~held), replace(data, weight=data.weight * held)
+
+
+def blended(u: Array, random: np.random.Generator) -> Array:
+    """New input close to u: it gains a little of itself from two other times, which adds no drift."""
+    one, other = (
+        np.roll(u, int(share * len(u)), axis=0) for share in random.uniform([0.1, 0.55], [0.45, 0.9])
+    )
+    return np.asarray(u + _BLEND * (one - other))
 
 
 def reshuffled(u: Array, steps: int, random: np.random.Generator) -> Array:

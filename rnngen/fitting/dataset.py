@@ -15,6 +15,8 @@ from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.samples import check_samples
 from rnngen.spec.model import Spec
 
+_MOST_SPECTRUM_STEPS = 16384
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -35,6 +37,15 @@ class Dataset:
 
     def scaled(self, inputs: Scaling, outputs: Scaling) -> Dataset:
         return replace(self, u=inputs.to_inner(self.u), y=outputs.to_inner(self.y))
+
+
+def correlation_span(signal: Array) -> float:
+    """How many samples count as one. With all its power in one part in m of the spectrum, it is m."""
+    spectrum = (np.abs(np.fft.rfft(signal[:_MOST_SPECTRUM_STEPS], axis=0)) ** 2).sum(axis=1)
+    if not 0 < spectrum.sum() < np.inf:
+        return 1.0
+    crowding = len(spectrum) * np.square(spectrum / spectrum.sum()).sum()
+    return max(float(crowding) / (1 + 1 / signal.shape[1]), 1.0)
 
 
 @dataclass(frozen=True, eq=False)

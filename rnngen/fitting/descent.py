@@ -20,6 +20,7 @@ from rnngen.runtime.arrays import Array
 # A run has levelled off when its last few steps gained less than this share.
 _LEVEL, _PHYSICAL_LEVEL = 1e-3, 1e-7
 _LINEAR_STRENGTH = 0.1
+_BARRIER_SHARE = 0.01
 # Too little damping costs a few cheap rejected steps; too much would pass for levelling off.
 _DAMPING = 1e-5
 # Random weights explain nothing yet: their error says nothing about the noise.
@@ -76,14 +77,15 @@ def descend(
     allowance: Allowance,
     share: float = 1.0,
     noise: float | None = None,
+    goal: Loss | None = None,
 ) -> Point:
-    """Spends at most `iterations`, and at most `share` of the allowance."""
+    """Spends at most `iterations` and `share` of the allowance. `goal` is minimised in place of `loss`."""
     if reason := allowance.exhausted:
         return replace(point, reason=reason)
     spec = plan.network.spec
     if not noise:
         noise = _noise(plan, loss, point)
-    objective, l2 = _penalised(plan, loss, point, rung, noise)
+    objective, l2 = _penalised(plan, loss, goal or loss, point, rung, noise)
     history: list[tuple[float, float]] = []
     accepted: list[float] = []
     patience = 8 if plan.method == "adam" else max(plan.rung_iterations // 4, 3)
@@ -137,7 +139,9 @@ def _noise(plan: Plan, loss: Loss, point: Point) -> float:
     return square * span if point.trained and square < inf else 0.0
 
 
-def _penalised(plan: Plan, loss: Loss, point: Point, rung: Rung, noise: float) -> tuple[Any, float]:
+def _penalised(
+    plan: Plan, loss: Loss, goal: Loss, point: Point, rung: Rung, noise: float
+) -> tuple[Any, float]:
     """The objective, and its L2 weight."""
     spec, options = plan.network.spec, plan.options
     states = np.zeros(len(point.x) - spec.n_weights)
@@ -149,11 +153,13 @@ def _penalised(plan: Plan, loss: Loss, point: Point, rung: Rung, noise: float) -
     else:
         l2, weights, center = options.l2, np.full(spec.n_weights, options.l2), np.zeros(spec.n_weights)
     on_states = 0.0 if spec.physical else min(rung.strength, 1) * noise
-    objective: Any = Penalized(loss, np.append(weights, states + on_states), center=np.append(center, states))
+    objective: Any = Penalized(goal, np.append(weights, states + on_states), center=np.append(center, states))
     if options.l1:
         objective = Penalized(objective, l1=np.append(np.full(spec.n_weights, options.l1), states))
     if plan.form is not None and noise > 0:
-        barrier = PoleBarrier(objective, plan.form, noise, max(loss.data.lengths))
+        # Among few independent samples, the barrier would outweigh the data.
+        weight = min(noise, _BARRIER_SHARE * loss.total_weight * error_of(loss, point.x) ** 2) or noise
+        barrier = PoleBarrier(objective, plan.form, weight, max(loss.data.lengths))
         # A model that came unstable from elsewhere goes on as it is.
         objective = barrier if barrier.penalty(point.x) < inf else objective
     return objective, l2

@@ -17,7 +17,7 @@ import numpy as np
 from rnngen.errors import DataError, OptionError
 from rnngen.fitting.choice import Trial, Verdict, choose
 from rnngen.fitting.crew import Crew, crew_for
-from rnngen.fitting.dataset import Given, gather
+from rnngen.fitting.dataset import Dataset, Given, gather
 from rnngen.fitting.descent import Point
 from rnngen.fitting.finish import finish, prior_of, with_states
 from rnngen.fitting.loss import Loss, compile_kernels
@@ -97,21 +97,24 @@ def fit(
             )
         share = _SEARCH_ON_ALL if plans[0].excerpt is scaled else _SEARCH_ON_PART
         found = _search(plans, begun, crew, executor, crew.moment(share))
-        trials = {plan: Trial(plan, scaled, [start[0] for start in found[plan]]) for plan in found}
-        verdicts = {plan: choose(plan, trials[plan], found[plan]) for plan in found}
-        plan = min(verdicts, key=lambda plan: verdicts[plan].score)
-        point, steady = finish(
-            plan, scaled, trials[plan], verdicts[plan], resumed, crew, crew.moment(_TRAINING)
-        )
+        judged = {plan: _judged(plan, scaled, starts) for plan, starts in found.items()}
+        scores = {plan: verdict.score for plan, (_, verdict) in judged.items()}
+        plan = min(scores, key=scores.__getitem__)
+        (trial, verdict), lines = judged[plan], found[plan]
+        if not earlier and plan.method != "adam" and plan.is_linear(plan.rungs[verdict.rung]):
+            # The linear part is all there will be: it must be as good as a linear fit would make it.
+            plan = plan.first_rung_only()
+            more = _search([plan], None, crew, executor, crew.moment(_SEARCH_ON_ALL), len(lines))
+            lines = [line[:1] for line in lines] + more.get(plan, [])
+            trial, verdict = _judged(plan, scaled, lines)
+        point, steady = finish(plan, scaled, trial, verdict, resumed, crew, crew.moment(_TRAINING))
 
         loss = Loss(plan.network, scaled, options.threads)
         training = replace(
-            _training(plan, loss, point, verdicts[plan], scalings[1], steady),
-            starts=len(found[plan]),
+            _training(plan, loss, point, verdict, scalings[1], steady),
+            starts=len(lines),
             search=tuple(
-                (tried, verdicts[p].score)
-                for tried, p in zip(searched, plans, strict=True)
-                if tried and p in verdicts
+                (tried, scores[p]) for tried, p in zip(searched, plans, strict=True) if tried and p in scores
             ),
             seconds=crew.seconds,
         )
@@ -120,16 +123,28 @@ def fit(
         return _model(loss, point, scalings, given, earlier, training)
 
 
+def _judged(plan: Plan, data: Dataset, lines: list[list[Candidate]]) -> tuple[Trial, Verdict]:
+    trial = Trial(plan, data, [line[0] for line in lines])
+    return trial, choose(plan, trial, lines)
+
+
 def _search(
-    plans: list[Plan], begun: Array | None, crew: Crew, executor: Executor | None, deadline: float
+    plans: list[Plan],
+    begun: Array | None,
+    crew: Crew,
+    executor: Executor | None,
+    deadline: float,
+    done: int = 0,
 ) -> dict[Plan, list[list[Candidate]]]:
-    """Each plan's starts. Every plan has its first start before any has its second."""
-    jobs = sorted(((number, plan) for plan in plans for number in range(plan.starts)), key=lambda job: job[0])
+    """Each plan's starts, from number `done` on. Every plan has its first start before any has its second."""
+    jobs = sorted(
+        ((number, plan) for plan in plans for number in range(done, plan.starts)), key=lambda job: job[0]
+    )
     max_iter = plans[0].options.max_iter
     iterations = inf if max_iter is None else ceil(_SEARCH_ITERATIONS * max_iter)
     seconds = deadline - monotonic()
     results: list[list[Candidate] | None] = [None] * len(jobs)
-    if executor is not None:
+    if executor is not None and jobs:
         tasks = [partial(run_remotely, plan, number, begun, iterations, seconds) for number, plan in jobs]
         results = crew.run_on(executor, "searching", tasks, deadline)
     durations: list[float] = []
@@ -138,7 +153,7 @@ def _search(
         number, plan = jobs[index]
         now = monotonic()
         late = number > 0 and deadline - now < 0.6 * np.median(durations or [0])
-        if (late or crew.interrupt.is_set()) and any(results):
+        if (late or crew.interrupt.is_set()) and (done or any(results)):
             return
         until = min(deadline, now + seconds * crew.threads / len(plans))
         results[index] = run_start(plan, number, begun, crew.allowance(iterations, until), threads)
@@ -151,7 +166,7 @@ def _search(
     for (_, plan), result in zip(jobs, results, strict=True):
         if result:
             found.setdefault(plan, []).append(result)
-    if not found:
+    if not (found or done):
         raise DataError(
             f"{plans[0].network.spec.name} gives no finite loss and gradient on this data from any start: "
             "check its initial values, bounds and sample time, and any sqrt, log or division at zero"
@@ -169,8 +184,8 @@ def _training(
         errors, warnings = standard_errors(loss, point.x)
     if not steady:
         warnings.append("every model found grows without bound on new input: do not trust long simulations")
-    if (stage := plan.rungs[verdict.rung].stage) < plan.rungs[-1].stage:
-        left = ", ".join(p.name for p in spec.parameters if p.stage > stage and not p.fixed)
+    stage = plan.rungs[verdict.rung].stage
+    if left := ", ".join(p.name for p in spec.parameters if p.stage > stage and p.size and not p.fixed):
         warnings.append(f"training {left} gave no reliable gain, so they keep their initial values")
     history = np.array(point.history).reshape(-1, 2)
     mean_square = np.average(loss.errors(point.x) ** 2, axis=0, weights=loss.data.weight)

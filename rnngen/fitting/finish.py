@@ -26,6 +26,8 @@ _FINALISTS = 6
 # The expected error over the training error, beyond which a model is overfitting.
 _SAFE_RATIO = 2.0
 _PRIOR_STATES = 48
+# This many first samples of a record may together weigh this many times the whole of it.
+_PINNED, _MOST_PIN = 20, 100
 _MOST_ESTIMATED_STATES, _HEAD = 16, 100
 # Training has converged when a round of iterations lowers the error by less than this share.
 _LEAST_GAIN = 5e-4
@@ -111,16 +113,42 @@ def with_states(loss: Loss, w: Array, default: Array, prior: StatePrior | None) 
 def _train(plan: Plan, loss: Loss, point: Point, rung: Rung, to_the_end: bool, allowance: Allowance) -> Point:
     """Rounds of iterations. The penalties follow the error down from one round to the next."""
     with np.errstate(all="ignore"), suppress(DataError):
+        goal = loss if plan.method == "adam" else _pinned(loss, point.x)
+        run = partial(
+            descend,
+            plan,
+            loss,
+            None,
+            rung=rung,
+            iterations=plan.rung_iterations,
+            allowance=allowance,
+            goal=goal,
+        )
         if not to_the_end:
-            point = descend(plan, loss, None, point, rung, plan.rung_iterations, allowance, noise=point.noise)
-            return replace(point, reason=allowance.exhausted or "validation")
+            return replace(run(point, noise=point.noise), reason=allowance.exhausted or "validation")
         while True:
-            before = error_of(loss, point.x)
-            point = descend(plan, loss, None, point, rung, plan.rung_iterations, allowance)
+            before = error_of(goal, point.x)
+            point = run(point)
             if reason := allowance.exhausted:
                 return replace(point, reason=reason)
-            after = error_of(loss, point.x)
             least = _LEAST_GAIN * (1e-4 if plan.network.spec.physical else 1) * abs(before)
-            if before - after <= least or abs(after) < 1e3 * np.finfo(np.float64).eps:
+            if before - error_of(goal, point.x) <= least + 1e-14:
                 return replace(point, reason="converged")
     return replace(point, reason="non-finite")
+
+
+def _pinned(loss: Loss, x: Array) -> Loss:
+    """The loss with more weight on each record's first samples, as far as its errors drift slowly.
+
+    A free initial state would contradict those samples to hide part of the drift. Predictions start from
+    measured outputs, and could not.
+    """
+    data = loss.data
+    correlation = np.clip(residual_statistics(loss.errors(x), data.weight)[1], 0, 1 - 1e-9)
+    extra = np.minimum(1 / (1 - correlation**2), _MOST_PIN * max(data.lengths)) / _PINNED
+    if not loss.network.n_state or not (extra > 2).any():
+        return loss
+    weight = data.weight.copy()
+    for record in data.records:
+        weight[record][:_PINNED] *= np.maximum(extra, 1)
+    return Loss(loss.network, replace(data, weight=weight), loss.threads)

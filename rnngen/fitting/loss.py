@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.series import hears_targets
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.objective import Objective
 
 BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
-_MOST_NOISE_STEPS = 16384
 
 
 class Loss:
@@ -55,15 +54,10 @@ class Loss:
         """The weighted errors' mean square, and the number of samples that count as one independent error."""
         with np.errstate(all="ignore"):
             errors = np.sqrt(self.data.weight) * self.errors(x)
-            count, energy = np.count_nonzero(self.data.weight), float(np.square(errors).sum())
+            count, energy = int(np.count_nonzero(self.data.weight)), float(np.square(errors).sum())
             if not 0 < energy < np.inf:
                 return (0.0 if energy == 0 else np.inf), 1.0
-            spectrum = (np.abs(np.fft.rfft(errors[:_MOST_NOISE_STEPS], axis=0)) ** 2).sum(axis=1)
-            if not spectrum.any():
-                return energy / count, 1.0
-            # Errors whose power lies in one part in m of the spectrum say as much as one in m white ones.
-            crowding = len(spectrum) * np.square(spectrum / spectrum.sum()).sum() / (1 + 1 / errors.shape[1])
-        return energy / count, float(np.clip(crowding, 1, max(count / 10, 1)))
+        return energy / count, min(correlation_span(errors), max(count / 10, 1))
 
     def states(self, x: Array, stride: int) -> Array:
         """The state at every `stride`-th sample of each record, from its first."""

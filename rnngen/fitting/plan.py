@@ -15,7 +15,7 @@ import numpy as np
 from rnngen.errors import OptionError
 from rnngen.fitting import cuts
 from rnngen.fitting.affine import AffineForm, affine_form
-from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.loss import BATCH_SIZE, WARMUP, WINDOW, steps_per_sweep
 from rnngen.optim import METHODS
 from rnngen.optim import options as checks
@@ -26,6 +26,7 @@ from rnngen.spec.model import Spec
 
 _STRONGEST, _WEAKEST = 64.0, 1 / 64
 _MOST_STARTS = 12
+_LEAST_SPANS = 30
 # Seconds of one core for the search, and again for the last training, when there is no time limit.
 _DEFAULT_SECONDS = 10.0
 _MOST_MATRIX_SIZE = 10_000
@@ -95,6 +96,10 @@ class Plan:
     def is_linear(self, rung: Rung) -> bool:
         return self.form is not None and rung.stage == self.first_stage
 
+    def first_rung_only(self) -> Plan:
+        """It costs little, so it gets the most starts."""
+        return replace(self, rungs=self.rungs[:1], starts=self.options.starts or _MOST_STARTS)
+
 
 def per_weight(spec: Spec, field: str) -> Array:
     return np.repeat([getattr(p, field) for p in spec.parameters], [p.size for p in spec.parameters])
@@ -105,6 +110,9 @@ def make_plans(networks: Sequence[Network], data: Dataset, options: Options, con
     specs, steps = [network.spec for network in networks], len(data.y)
     methods = [options.method or _default_method(spec, data) for spec in specs]
     enough = max(map(_enough_steps, specs))
+    # A slow plant shows little of itself in a short stretch.
+    span = correlation_span(np.nan_to_num(data.y - np.nanmean(data.y, axis=0)))
+    enough = int(np.clip(_LEAST_SPANS * span, enough, 4 * enough))
     excerpt = data if "adam" in methods or steps < 2 * enough else cuts.excerpt(data, enough)
     if options.validation is None:
         needed = len(specs) > 1 or _penalised(specs[0]).any()

@@ -63,7 +63,9 @@ def run_start(
         for index, rung in enumerate(plan.rungs):
             if index and rung.stage > plan.rungs[index - 1].stage:
                 point = _next_stage(plan, loss, point, index)
-            alone = 4 if len(plan.rungs) == 1 or (index == 0 and plan.form is None) else 1
+            alone = (
+                4 if len(plan.rungs) == 1 or (index == 0 and not (plan.form and plan.form.writable)) else 1
+            )
             share = min(2 / (len(plan.rungs) - index + 1), 1)
             point = descend(plan, loss, held, point, rung, plan.rung_iterations * alone, allowance, share)
             candidates.append(_judged(number, index, point, loss, held))
@@ -123,10 +125,10 @@ def _first_point(
     point, rung = Point(x, center), plan.rungs[0]
     share = 0.5 / max(len(plan.rungs), 2)
 
-    if plan.form is not None:
+    if plan.form is not None and plan.form.writable:
         center[plan.form.free] = 0
         tried = []
-        for system in _linear_systems(plan.form, loss, w, number, random):
+        for system in _linear_systems(plan.form, loss, w, number, plan.options.seed):
             with suppress(DataError, np.linalg.LinAlgError):
                 guess = Point(
                     _whitened(plan.form, loss, first_states(loss, plan.form.write(w, system))), center
@@ -149,9 +151,7 @@ def _first_point(
     return point
 
 
-def _linear_systems(
-    form: affine.AffineForm, loss: Loss, w: Array, number: int, random: np.random.Generator
-) -> Iterator[Array]:
+def _linear_systems(form: affine.AffineForm, loss: Loss, w: Array, number: int, seed: int) -> Iterator[Array]:
     """A subspace estimate, and another kind of guess. Each start has its own pair."""
     data, n = loss.data, form.n_state
     nu, ny = data.u.shape[1], data.y.shape[1]
@@ -166,13 +166,14 @@ def _linear_systems(
     if number % 3 == 1:
         yield form.read(w)
     else:
-        yield affine.lag_system(n, nu, ny, max(data.lengths) ** random.uniform(0.3, 1))
+        slowest = max(data.lengths) ** np.random.default_rng([seed, number]).uniform(0.3, 1)
+        yield affine.lag_system(n, nu, ny, slowest)
 
 
 def _whitened(form: affine.AffineForm, loss: Loss, x: Array) -> Array:
     w, firsts = loss.parts(x)
     states = loss.typical_states(x, 128)
-    if not np.isfinite(states).all() or len(states) <= form.n_state:
+    if not form.writable or not np.isfinite(states).all() or len(states) <= form.n_state:
         return x
     system, firsts = affine.whitened(form.read(w), states, firsts)
     moved = np.append(form.write(w, system), firsts)
