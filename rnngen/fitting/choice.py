@@ -29,6 +29,7 @@ _BLOWN_UP = 8.0
 _RUNG_MARGIN, _STAGE_MARGIN = 0.02, 0.15
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS = 6
+_MOST_COMPARED = 16
 
 
 class Response(NamedTuple):
@@ -118,7 +119,8 @@ def choose(plan: Plan, trial: Trial, starts: list[list[Candidate]]) -> Verdict:
 
     def handicapped(verdict: Verdict) -> float:
         later = plan.rungs[verdict.rung].stage > plan.rungs[0].stage
-        return verdict.square + abs(verdict.square) * (_RUNG_MARGIN * verdict.rung + _STAGE_MARGIN * later)
+        liberties = len({(rung.stage, rung.strength) for rung in plan.rungs[: verdict.rung + 1]})
+        return verdict.square + abs(verdict.square) * (_RUNG_MARGIN * liberties + _STAGE_MARGIN * later)
 
     best = min(verdicts, key=handicapped)
 
@@ -161,6 +163,6 @@ def _disagreement(responses: dict[Candidate, Response]) -> float:
     """The variance between starts on the near input, beyond what their errors on the data explain."""
     unexplained = [
         np.mean((responses[a].near - responses[b].near) ** 2) / 2 - a.error**2 - b.error**2
-        for a, b in combinations(responses, 2)
+        for a, b in combinations(list(responses)[:_MOST_COMPARED], 2)
     ]
     return max(float(np.median(unexplained)), 0.0) if unexplained else 0.0

@@ -45,7 +45,7 @@ def finish(
     """The winner, and whether it stays bounded on new input. `given` is the point that is being continued."""
     loss = Loss(plan.network, data, crew.threads)
     count = _FINALISTS if plan.excerpt is data else 1
-    rung, points = plan.rungs[verdict.rung], []
+    rung, points = replace(plan.rungs[verdict.rung], rate=plan.rungs[-1].rate), []
     for candidate in verdict.ranked:
         point = candidate.point
         if plan.excerpt is not data:

@@ -28,11 +28,21 @@ class Loss:
         self._fed = hears_targets(network.spec)
         self._anchor: tuple[bytes, Array] = b"", data.y
         objective = self._against(self._y)
-        self.value, self.value_and_grad = objective.value, objective.value_and_grad
+        self._objective, self._last = objective, (b"", 0.0)
         self.hvp, self.gnvp, self.normal_matrix = objective.hvp, objective.gnvp, objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
         # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
         self.crossed_gradient = None if self._fed or network.spec.losses else self._crossed_gradient
+
+    def value(self, x: Array) -> float:
+        if self._last[0] != (key := x.tobytes()):
+            self._last = key, self._objective.value(x)
+        return self._last[1]
+
+    def value_and_grad(self, x: Array) -> tuple[float, Array]:
+        value, gradient = self._objective.value_and_grad(x)
+        self._last = x.tobytes(), value
+        return value, gradient
 
     def parts(self, x: Array) -> tuple[Array, Array]:
         n = self.network.n_weights

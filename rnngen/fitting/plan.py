@@ -27,6 +27,7 @@ from rnngen.spec.model import Spec
 _STRONGEST, _WEAKEST = 64.0, 1 / 64
 _MOST_STARTS = 12
 _LEAST_SPANS = 30
+_UNTIL_THE_LIMIT = 100_000
 # Seconds of one core for the search, and again for the last training, when there is no time limit.
 _DEFAULT_SECONDS = 10.0
 _MOST_MATRIX_SIZE = 10_000
@@ -148,9 +149,9 @@ def _plan(
 
     rates = _ADAM_RATES if method == "adam" else (0.0,)
     rungs = [] if continued else [Rung(stage, 1.0, rates[0]) for stage in stages[:-1]]
-    strengths = np.ones(len(rates))
     only_linear = form is not None and len(stages) == 1
     stops_early = method == "adam" and np.count_nonzero(data.weight) > _PLENTY
+    strengths = np.full(len(rates), _WEAKEST**2 if stops_early else 1.0)
     if options.l2 is None and options.validation and penalised.any() and not (only_linear or stops_early):
         # From random weights, the strongest penalties would only crush the network.
         strongest = _STRONGEST if len(stages) > 1 or continued else _STRONGEST / 16
@@ -158,17 +159,19 @@ def _plan(
     schedule = np.interp(np.linspace(0, 1, len(strengths)), np.linspace(0, 1, len(rates)), rates)
     rungs += [Rung(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
 
-    cost = _seconds_per_iteration(spec, method, len(excerpt.y))
+    cost = _seconds_per_iteration(network, method, len(excerpt.y))
     iterations = 12 if method in ("lm", "newton-cg") else 150
-    last = inf
+    last: float = inf
     if method == "adam":
-        iterations = int(np.clip(2 * seconds / cost / len(rungs), 4, 1000 if options.time_limit else 30))
+        iterations = int(np.clip(2 * seconds / cost / len(rungs), 4, 30))
         last = iterations // 2
     elif options.time_limit is None:
-        last = max(_DEFAULT_SECONDS / _seconds_per_iteration(spec, method, len(data.y)), 2 * iterations)
+        last = max(_DEFAULT_SECONDS / _seconds_per_iteration(network, method, len(data.y)), 2 * iterations)
     affordable = int(seconds / (cost * iterations * max(len(rungs), 4)))
     alone = continued or (affordable < 2 and method != "lm")
     starts = options.starts or (1 if alone else int(np.clip(affordable // 2 * 2, 2, _MOST_STARTS)))
+    if method == "adam" and options.time_limit and starts == 1:
+        iterations = last = _UNTIL_THE_LIMIT
     return Plan(
         network,
         options,
@@ -220,10 +223,11 @@ def _seconds_per_step(spec: Spec, method: str) -> float:
     return gradient * (30 if method == "newton-cg" else 2)
 
 
-def _seconds_per_iteration(spec: Spec, method: str, steps: int) -> float:
+def _seconds_per_iteration(network: Network, method: str, steps: int) -> float:
+    spec, itemsize = network.spec, network.dtype.itemsize
     if method == "adam":
         batch = BATCH_SIZE * min(WINDOW + WARMUP, steps)
         gradient = _seconds_per_step(spec, method) / 2
-        return steps_per_sweep(steps) * (4e-4 + batch * gradient) + steps * gradient
+        return steps_per_sweep(steps) * (4e-4 + batch * gradient * itemsize / 16) + steps * gradient
     solving = 1e-3 + 5e-11 * spec.n_weights**3 if method == "lm" else 1e-4
     return solving + steps * _seconds_per_step(spec, method)
