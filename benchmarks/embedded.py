@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 GATES = {"grnn": 1, "gru": 3, "lstm": 4}
 DESKTOP = [f"{cell}:{units}" for cell in GATES for units in (8, 16, 32, 64)]
 M4 = ["statespace:8", "statespace:8:rtrl", "statespace:8:ekf", "gru:8", "lstm:8", "lstm:16", "lstm:32"]
+PEAK = 16 * 3.25  # multiply-adds a nanosecond: two AVX2 units at 3.25 GHz
 FLAGS = ("-O3", "-march=native")
 
 
@@ -60,7 +61,7 @@ def build_desktop(case, folder):
 def desktop(cases, root):
     reports = {case: build_desktop(case, root / case) for case in cases}
     print(
-        "| model | multiply-adds | step, ns | on silence | in a block | whole-sequence kernel | loop over libm |"
+        "| model | bound | step, ns | on silence | in a block | whole sequence (step / it) | loop over libm (it / step) |"
     )
     print("|---|---|---|---|---|---|---|")
     for case, report in reports.items():
@@ -68,8 +69,8 @@ def desktop(cases, root):
             float, subprocess.check_output([root / case / "timer"]).split()
         )
         print(
-            f"| {case.replace(':', ' ')} | {report.operations['multiply-adds']} | {step:.1f} | {quiet:.1f} "
-            f"| {block:.1f} | {whole:.1f} (step takes {step / whole:.2f}x) | {plain:.0f} ({plain / step:.1f}x slower) |"
+            f"| {case.replace(':', ' ')} | {report.operations['multiply-adds'] / PEAK:.0f} | {step:.1f} | {quiet:.1f} "
+            f"| {block:.1f} | {whole:.1f} ({step / whole:.2f}) | {plain:.0f} ({plain / step:.1f}) |"
         )
 
 
@@ -78,7 +79,7 @@ def m4(cases, root):
     from toolchains import TOOLCHAINS
 
     toolchain = TOOLCHAINS["cortex-m4"]
-    print("| model | flash, bytes | of which constants | RAM | largest frame | instructions per step |")
+    print("| model | flash, bytes | export's estimate | RAM | largest frame | instructions per step |")
     print("|---|---|---|---|---|---|")
     for case in cases:
         folder = root / f"m4-{case}"

@@ -16,7 +16,10 @@ import rnngen
 from rnngen.cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-CHECKS = {"cell": ["step", "blocks"], "plant": ["step", "blocks", "measured", "learn", "jacobians"]}
+CHECKS = {
+    "cell": ["step", "blocks", "history"],
+    "plant": ["step", "blocks", "history", "measured", "learn", "jacobians"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -54,17 +57,22 @@ def test_the_selftest_builds_silently_and_passes(exports, name, compiler, flags)
 
 def test_a_float64_model_learns_by_rtrl_on_the_cortex_m4(tmp_path):
     make_model("statespace").export(tmp_path, learn="rtrl")
-    assert selftest(tmp_path, "statespace", find_toolchain("cortex-m4"), "-Os") == ["step", "blocks", "learn"]
+    assert selftest(tmp_path, "statespace", find_toolchain("cortex-m4"), "-Os") == [
+        "step",
+        "blocks",
+        "history",
+        "learn",
+    ]
 
 
 @pytest.mark.parametrize(
-    ("table", "check"), [(r"matrix\d+_A", "step"), ("first_variances", "learn"), ("output_gain", "jacobians")]
+    ("table", "check"), [(r"matrix\d+_A", "step"), ("first_r", "learn"), ("output_gain", "jacobians")]
 )
 def test_the_selftest_fails_if_one_number_is_wrong(exports, tmp_path, table, check):
     for path in exports[1]["plant"].files:
         shutil.copy(path, tmp_path)
     code, count = re.subn(
-        rf"(real {table}\[.*?= {{\s*)", r"\g<1>0.01f + ", (tmp_path / "plant.c").read_text(), count=1
+        rf"(real {table}\[.*?= {{\s*)", r"\g<1>1.1f * ", (tmp_path / "plant.c").read_text(), count=1
     )
     write(tmp_path / "plant.c", code)
     program = find_toolchain("gcc").link(
@@ -97,7 +105,7 @@ def test_the_reported_costs_are_those_of_the_cortex_m4(exports, tmp_path):
         # In particular no allocation, no I/O and no arithmetic in double.
         assert {symbol for kind, symbol in kinds if kind == "U"} <= {"memcpy", "memset", "memmove"}
         flash = int(subprocess.check_output(["arm-none-eabi-size", tmp_path / "m.o"]).split()[6])
-        assert report.flash < flash < report.flash + (4000 if name == "cell" else 8000)
+        assert report.code / 1.6 < flash - report.constants < report.code * 1.6
     assert reports["cell"].operations["multiply-adds"] == 44 * 11 + 44 + 11 + 11
     assert (reports["cell"].operations["tanh"], reports["cell"].operations["sigmoid"]) == (22, 33)
 
@@ -170,7 +178,12 @@ def test_a_name_may_be_a_keyword_a_function_or_one_of_ours(name, tmp_path):
         output_names=["°C ??/\n/*"],
     )
     awkward.export(tmp_path, name, learn="rtrl")
-    assert selftest(tmp_path, name, find_toolchain("tcc"), f"-I{tmp_path}") == ["step", "blocks", "learn"]
+    assert selftest(tmp_path, name, find_toolchain("tcc"), f"-I{tmp_path}") == [
+        "step",
+        "blocks",
+        "history",
+        "learn",
+    ]
 
 
 @pytest.mark.parametrize(

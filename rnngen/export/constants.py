@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +20,7 @@ from rnngen.runtime.arrays import Array
 WIDEST_VECTOR_BYTES = 64
 # A matrix is cut into bands of rows, whose sums fit the registers of AVX2.
 _TALLEST_BAND_BYTES = 384
+_LINE_LENGTH = 120
 
 _COMPOUND: Mapping[str, Callable[..., Array]] = {
     "fma": lambda a, b, c: a * b + c,
@@ -57,8 +57,10 @@ def literals(values: Array, dtype: str) -> list[str]:
     return [f"(real){special[text]}" if text in special else text + suffix for text in map(str, rounded)]
 
 
-def listed(words: Iterable[str], end: str = "") -> list[str]:
-    return textwrap.wrap(f"{', '.join(words)}, {end}", 112, break_on_hyphens=False)
+def listed(words: Sequence[str], end: str = "") -> list[str]:
+    width = _LINE_LENGTH // (max(map(len, words)) + 2)
+    lines = [", ".join(words[first : first + width]) + "," for first in range(0, len(words), width)]
+    return [*lines[:-1], f"{lines[-1]} {end}".rstrip()]
 
 
 def table(name: str, values: Array, dtype: str, about: str = "", spare: str = "") -> Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from rnngen.errors import BuildError, DataError, FileError, OptionError
 from rnngen.export.drift import measure_drift
 from rnngen.export.learning import Learning
 from rnngen.export.names import check_name
-from rnngen.export.reference import Reference, probe, steps_for
+from rnngen.export.reference import STEPS, Reference, probe
 from rnngen.export.report import Drift, Report, costs
 from rnngen.export.source import MARK, Sources
 from rnngen.fitting.model import FLOAT64, Model, by_name
@@ -50,12 +51,12 @@ def export(
         _spare_others(Path(folder, name + end))
 
     given = None if u is None else _typical_inputs(model, u)
-    inputs = probe(model, steps_for(model), given)
+    inputs = probe(model, STEPS, given)
     learning = None if learn is None else Learning(model, real, learn, options, inputs)
     sources = Sources(model, real, jacobians, learning)
     reference = Reference(model, real, inputs, sources.reads_targets, jacobians, learning)
     texts = sources.texts(name, _TEMPLATES, reference=reference)
-    flash, ram, stack, operations = costs(sources, name)
+    needs = costs(sources, name)
 
     notes = []
     if learning:
@@ -64,7 +65,7 @@ def export(
             ", ".join([f"it learns by {learn}", *(f"{option} = {x}" for option, x in scalars.items())])
         )
     if drift_steps is None:
-        affordable = _DRIFT_OPERATIONS // max(sum(operations.values()), 1)
+        affordable = _DRIFT_OPERATIONS // max(sum(needs.operations.values()), 1)
         drift_steps = max(min(_DRIFT_STEPS, affordable), _FEWEST_DRIFT_STEPS)
     drift = _drift(model, drift_steps, given, notes) if real == "float32" and drift_steps else None
 
@@ -75,7 +76,7 @@ def export(
             stream = drafts.enter_context(files.replacing(path))
             stream.write(text.encode())
             stream.flush()
-    return Report(tuple(paths), real, flash, ram, stack, operations, model.output_names, drift, tuple(notes))
+    return replace(needs, files=tuple(paths), drift=drift, notes=tuple(notes))
 
 
 def _typical_inputs(model: Model, u: Any) -> Array:

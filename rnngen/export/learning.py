@@ -50,6 +50,9 @@ class Learning:
         )
 
         values = first_values(spec, self.settings, plan, self.free)
+        # Some compilers take no infinity as a constant.
+        largest = np.finfo(dtype).max
+        values |= {side: np.clip(values[side], -largest, largest) for side in ("lower", "upper")}
         kept: Any = self.context["kept"]
         fields = [name for name in values if name in kept]
         # Each field of the struct, with how many elements to set. A setting that all share is stored once.

@@ -34,7 +34,7 @@ def named(text: str, stand_in: str, name: str) -> str:
     def renamed(text: str) -> str:
         return text.replace(stand_in, name).replace(stand_in.upper(), name.upper())
 
-    words = set(re.findall(r"\w+", text))
+    words = set(re.findall(r"\b[A-Za-z]\w*_\w*", text))
     symbols = {renamed(word) for word in words if word.lower().startswith(f"{stand_in}_")}
     for clash in symbols & words:
         text = re.sub(rf"\b{clash}\b", f"{clash}_private", text)

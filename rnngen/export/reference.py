@@ -7,6 +7,7 @@ move by their own rounding. A run ends where that would pass a wrong answer, as 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from rnngen.bridges.slopes import slopes_at
 from rnngen.errors import DataError
 from rnngen.export.constants import Table, table
 from rnngen.export.recursion import learned_outputs
+from rnngen.export.source import FAINT
 from rnngen.fitting.model import Model
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
@@ -24,10 +26,10 @@ from rnngen.runtime.network import Network
 if TYPE_CHECKING:
     from rnngen.export.learning import Learning
 
-_STEPS, _MOST_STEPS, _LEARNING_STEPS = 64, 2048, 32
+STEPS, _LEARNING_STEPS = 80, 32
 _TRIALS, _MARGIN = 2, 100
 _LOOSEST = 1e-2  # a tolerance, as a share of the output's size
-# Ranges of inputs to try, for equations that are not defined everywhere.
+# Ranges of inputs to try, for equations that are not defined everywhere. Physical ones skip the first.
 _RANGES = ((-1.0, 1.0), (0.1, 1.0), (0.01, 0.1), (1e-5, 1e-4))
 
 
@@ -49,14 +51,9 @@ def probe(model: Model, steps: int, given: Array | None) -> Array:
     random = np.random.default_rng(0)
     levels = random.random((steps // 16 + 1, spec.n_inputs)).repeat(16, axis=0)[:steps]
     unit = 0.7 * levels + 0.3 * np.random.default_rng(1).random((steps, spec.n_inputs))
-    tries = [low + (high - low) * unit for low, high in _RANGES]
-    finite = (u for u in tries if np.isfinite(_simulate(model, u[:_STEPS])).all())
+    tries = [low + (high - low) * unit for low, high in _RANGES[spec.physical :]]
+    finite = (u for u in tries if np.isfinite(_simulate(model, u[:STEPS])).all())
     return next(finite, tries[0])
-
-
-def steps_for(model: Model) -> int:
-    """Enough for every delay line to fill."""
-    return min(_STEPS + max((memory.depth for memory in model.spec.memories), default=0), _MOST_STEPS)
 
 
 class Reference:
@@ -66,11 +63,18 @@ class Reference:
         self, model: Model, dtype: str, u: Array, targets: bool, jacobians: bool, learning: Learning | None
     ) -> None:
         self._model, self._dtype, self._epsilon = model, dtype, float(np.finfo(dtype).eps)
+        self._faint = FAINT[dtype, model.spec.physical]
         self._u, inputs = self._rounded(u, model.input_scaling.to_physical, model.input_scaling.to_inner)
         self.checks = {"step": self._outputs("step", _simulate)}
         steps = self.checks["step"].rows
         self._u = self._u[:steps]
         self.signals = [table("inputs", inputs[:steps], dtype)]
+        # A state with no zeros reaches the far end of a long delay line at once. It may be out of bounds.
+        with suppress(DataError):
+            moved = (np.arange(model.spec.n_state) * 37 % 64 + 1) / 256
+            self.checks["history"] = self._outputs(
+                "history", lambda m, u: _simulate(Model(m.network, m.w, state=m.state + moved), u)
+            )
         if targets or learning:
             y, physical = self._targets()
             self.signals.append(table("targets", physical, dtype))
@@ -94,7 +98,7 @@ class Reference:
     def _targets(self) -> tuple[Array, Array]:
         """Near the outputs, with a few missing."""
         y, scaling = _simulate(self._model, self._u), self._model.output_scaling
-        y = y + (0.3 * np.abs(y).max(axis=0) +  y.std(axis=0)) * np.cos(np.arange(len(y)) / 5)[:, None]
+        y = y + (0.3 * np.abs(y).max(axis=0) + y.std(axis=0)) * np.cos(np.arange(len(y)) / 5)[:, None]
         y.flat[6::11] = np.nan
         return self._rounded(y, scaling.to_physical, scaling.to_inner)
 
@@ -125,31 +129,27 @@ class Reference:
                 f"{scaling.to_physical(exact[0])}, or is lost to rounding. Give typical inputs as u."
             )
         expected = scaling.to_physical(exact[:rows])
-        inner = _MARGIN * (moved[rows - 1] + self._epsilon * size[rows - 1])
+        inner = _MARGIN * (
+            moved[rows - 1] + self._epsilon * np.maximum(size, typical / 10)[rows - 1] + self._faint
+        )
         tolerance = inner * np.abs(scaling.scale) + 2 * self._epsilon * np.abs(expected).max(axis=0)
         return self._check(name, expected, tolerance)
 
     def _jacobians(self) -> None:
         """Weighted sums of the rows of [A B; C D]: every element counts, and the table is small."""
         model = self._model
-        n, steps = model.spec.n_state, len(self._u)
-        self.linearised_at = at = min(steps - 1, 20)
+        n, last = model.spec.n_state, len(self._u) - 1
         columns = np.concatenate([np.ones(n), 1 / model.input_scaling.scale])
         rows = np.concatenate([np.ones(n), model.output_scaling.scale])
         weights = 1.5 + np.cos(np.arange(len(columns)))
         self.signals.append(table("column_weights", weights / columns, self._dtype))
-        matrices = []
-        for near, u in self._nearby():
-            state = (
-                Problem(near.spec, u[:at], state=near.state).simulate(near.w).state[0] if at else near.state
-            )
-            slopes = slopes_at(near, state, u[at])
-            matrices.append(np.block([[slopes.A, slopes.B], [slopes.C, slopes.D]]) * weights)
-        if not np.isfinite(matrices).all():
-            raise DataError(
-                "the Jacobians are not finite at the self-test's inputs. Give typical inputs as u."
-            )
-        exact, *others = matrices
+        for at in (min(last, 20), last, min(last, 3), 0):
+            exact, *others = (_linearised(near, u, at) * weights for near, u in self._nearby())
+            if np.isfinite([exact, *others]).all():
+                break
+        else:
+            raise DataError("the Jacobians are not finite at the test inputs. Give typical inputs as u.")
+        self.linearised_at = at
         moved = np.abs(np.array(others) - exact).max(axis=0).sum(axis=1)
         size = np.abs(exact).sum(axis=1)
         tolerance = _MARGIN * (
@@ -171,3 +171,10 @@ class Reference:
 
 def _simulate(model: Model, u: Array, y: Array | None = None) -> Array:
     return Problem(model.spec, u, y, state=model.state).simulate(model.w).outputs
+
+
+def _linearised(model: Model, u: Array, at: int) -> Array:
+    """[A B; C D] after `at` steps."""
+    state = Problem(model.spec, u[:at], state=model.state).simulate(model.w).state[0] if at else model.state
+    slopes = slopes_at(model, state, u[at])
+    return np.block([[slopes.A, slopes.B], [slopes.C, slopes.D]])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _FUNCTIONS = ("tanh", "sigmoid", "softplus", "exp", "log", "sin", "cos", "atan", "pow", "sqrt", "div")
 # Saved registers and spills, of all the functions under one call.
 _FRAMES_BYTES = 384
+_FIXED_CODE_BYTES, _LEARNER_CODE_BYTES = 500, 1200
 # Past this share of an output's spread, float32 is not to be trusted.
 _LARGE_DRIFT = 1e-2
 
@@ -36,23 +37,31 @@ class Drift:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
-    """Sizes are in bytes. `flash` counts the constants, and not the code."""
+    """Sizes are in bytes."""
 
-    files: tuple[Path, ...]
     dtype: str
-    flash: int
+    constants: int
+    code: int  # an estimate
     ram: Mapping[str, int]  # by the struct that the caller owns
     stack: int  # of a step
     operations: Mapping[str, int]  # of a step
     output_names: tuple[str, ...]
+    files: tuple[Path, ...] = ()
     drift: Drift | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def flash(self) -> int:
+        return self.constants + self.code
 
     def __repr__(self) -> str:
         ram = [f"{size:,} bytes for each {name}" for name, size in self.ram.items()]
         rows = [
             ("files", ", ".join(map(str, self.files))),
-            ("flash", f"{self.flash:,} bytes of {self.dtype} constants, besides the code"),
+            (
+                "flash",
+                f"about {self.flash:,} bytes: {self.constants:,} of {self.dtype} constants, and the code",
+            ),
             ("RAM", f"{', '.join(ram)}; up to {self.stack:,} bytes of stack in a step"),
             ("operations", ", ".join(f"{n:,} {name}" for name, n in self.operations.items()) + " per step"),
             *(("drift", line) for line in self._drift_lines()),
@@ -81,22 +90,34 @@ def state_bytes(sources: Sources, word: int = 4) -> int:
     return padded(padded(size, word) + words * word, max(word, itemsize)) if words else size
 
 
-def costs(sources: Sources, name: str) -> tuple[int, dict[str, int], int, dict[str, int]]:
-    """Flash, RAM, stack and operations."""
+def costs(sources: Sources, name: str) -> Report:
     itemsize, spec = np.dtype(sources.dtype).itemsize, sources.model.spec
     flash = sum(table.count for table in [*sources.weights, *sources.tables]) * itemsize
+    code = _FIXED_CODE_BYTES + _code_bytes(sources.step.nodes)
     ram = {f"{name}_state": state_bytes(sources)}
     if sources.jacobians:
+        code += _code_bytes(sources.jacobians.nodes)
         x, u, y = max(spec.n_state, 1), max(spec.n_inputs, 1), spec.n_outputs
         ram[f"{name}_linear"] = ((x + y) * (x + u + 1) + sources.jacobians.scratch) * itemsize
     if sources.learning:
         context = sources.learning.context
         flash += sum(map(len, context["code"].tables.values())) * itemsize
+        code += 2 * _code_bytes(sources.step.nodes) + _LEARNER_CODE_BYTES
         ram[f"{name}_learner"] = sources.learning.bytes
     scalings = sum(table.count for part in (sources.inputs, sources.outputs) for table in part.values())
     operations = _operations(sources.step.nodes) + Counter({"other": scalings})
     ordered = {name: operations[name] for name in ("multiply-adds", *_FUNCTIONS, "other") if operations[name]}
-    return flash, ram, sources.step.stack * itemsize + _FRAMES_BYTES, ordered or {"other": 0}
+    stack, outputs = sources.step.stack * itemsize + _FRAMES_BYTES, sources.model.output_names
+    return Report(sources.dtype, flash, round(code, -2), ram, stack, ordered or {"other": 0}, outputs)
+
+
+def _code_bytes(nodes: Sequence[Node]) -> int:
+    """Roughly what GCC makes of each operation in float32 for a Cortex-M4, at -O2."""
+    return sum(
+        60 + 24 * min(node.size, 12) if node.op is Op.PRODUCT else 200 if node.name in _FUNCTIONS else 30
+        for node in nodes
+        if node.varying and node.args and not node.is_slice
+    )
 
 
 def _operations(nodes: Sequence[Node]) -> Counter[str]:
