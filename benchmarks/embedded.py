@@ -1,6 +1,6 @@
 """Measures exported float32 models: nanoseconds per sample here, and flash and instructions on a Cortex-M4.
 
-    python -m benchmarks.embedded [desktop] [m4] [--cases lstm:16 gru:8]
+    python -m benchmarks.embedded [desktop | m4] [--cases lstm:16 gru:8]
 
 The test suite's toolchains build and emulate the Cortex-M4.
 """
@@ -58,20 +58,22 @@ def build_desktop(case, folder):
     return report
 
 
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|")
+
+
+def heading(*cells):
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
 def desktop(cases, root):
     reports = {case: build_desktop(case, root / case) for case in cases}
-    print(
-        "| model | bound | step, ns | on silence | in a block | whole sequence (step / it) | loop over libm (it / step) |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    heading("model", "bound", "step", "on silence", "in a block", "step / whole sequence", "libm loop / step")
     for case, report in reports.items():
-        step, quiet, block, whole, plain = map(
-            float, subprocess.check_output([root / case / "timer"]).split()
-        )
-        print(
-            f"| {case.replace(':', ' ')} | {report.operations['multiply-adds'] / PEAK:.0f} | {step:.1f} | {quiet:.1f} "
-            f"| {block:.1f} | {whole:.1f} ({step / whole:.2f}) | {plain:.0f} ({plain / step:.1f}) |"
-        )
+        *ours, whole, plain = map(float, subprocess.check_output([root / case / "timer"]).split())
+        times = (f"{x:.1f}" for x in (report.operations["multiply-adds"] / PEAK, *ours))
+        row(case.replace(":", " "), *times, f"{ours[0] / whole:.2f}", f"{plain / ours[0]:.1f}")
 
 
 def m4(cases, root):
@@ -79,8 +81,7 @@ def m4(cases, root):
     from toolchains import TOOLCHAINS
 
     toolchain = TOOLCHAINS["cortex-m4"]
-    print("| model | flash, bytes | export's estimate | RAM | largest frame | instructions per step |")
-    print("|---|---|---|---|---|---|")
+    heading("model", "flash, bytes", "the export's estimate", "RAM", "largest frame", "instructions per step")
     for case in cases:
         folder = root / f"m4-{case}"
         _, report = exported(case, folder)
@@ -91,9 +92,7 @@ def m4(cases, root):
             folder / "counter", "-O2", f"-I{folder}", HERE / "embedded_m4.c", folder / "model.o"
         )
         count, ram = int(toolchain.run(program).split()[-1]), list(report.ram.values())[-1]
-        print(
-            f"| {case.replace(':', ' ')} | {int(flash):,} | {report.flash:,} | {ram:,} | {frame:,} | {count:,} |"
-        )
+        row(case.replace(":", " "), *(f"{n:,}" for n in (int(flash), report.flash, ram, frame, count)))
 
 
 def main():

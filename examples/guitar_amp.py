@@ -81,9 +81,7 @@ def main():
     ratio = np.sum((output - y_test[delay:]) ** 2) / np.sum(y_test[delay:] ** 2)
     factor = len(output) * sample_time / max(seconds, 1e-6)
     print(f"error-to-signal ratio on the test audio: {ratio:.4f} ({10 * np.log10(ratio):.1f} dB)")
-    print(
-        f"real-time factor: {factor:.0f} seconds of audio in a second of one core, at {1 / sample_time:.0f} Hz"
-    )
+    print(f"real-time factor: {factor:.0f} times faster than it plays, at {1 / sample_time:.0f} Hz")
 
 
 if __name__ == "__main__":

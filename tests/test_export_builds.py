@@ -16,6 +16,7 @@ import rnngen
 from rnngen.cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+SANITISED = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover")
 CHECKS = {
     "cell": ["step", "blocks", "history"],
     "plant": ["step", "blocks", "history", "measured", "learn", "jacobians"],
@@ -43,7 +44,7 @@ def write(path, text):
     ("compiler", "flags"),
     [
         ("gcc", ["-O3", native_flag()]),
-        ("gcc", ["-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover", "-DRNNGEN_VECTOR_BYTES=64", "-Wno-psabi"]),
+        ("gcc", [*SANITISED, "-DRNNGEN_VECTOR_BYTES=64", "-Wno-psabi"]),
         ("clang", ["-O2"]),
         ("neon", ["-O1"]),
         ("tcc", []),
@@ -63,6 +64,14 @@ def test_a_float64_model_learns_by_rtrl_on_the_cortex_m4(tmp_path):
         "history",
         "learn",
     ]
+
+
+def test_fast_math_keeps_free_runs_and_gaps_right_and_stops_a_learner(exports, tmp_path):
+    gcc = find_toolchain("gcc")
+    make_model("narx_teacher").export(tmp_path, "m")
+    assert "measured" in selftest(tmp_path, "m", gcc, "-O1", "-ffast-math")
+    with pytest.raises(AssertionError, match="without -ffast-math"):
+        gcc.compile("-ffast-math", "-fsyntax-only", exports[0] / "plant.c")
 
 
 @pytest.mark.parametrize(
@@ -202,6 +211,13 @@ def test_a_mistake_is_named_and_nothing_is_written(options, message, tmp_path):
     with pytest.raises(rnngen.Error, match=message):
         make_model("grnn").export(tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_needs_no_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    report = make_model("grnn").export(tmp_path, dtype="float32")
+    assert report.drift is None and "drift from float64 was not measured" in str(report)
+    assert all(path.exists() for path in report.files)
 
 
 def test_a_weight_beyond_float32_is_refused(tmp_path):

@@ -102,7 +102,7 @@ def costs(sources: Sources, name: str) -> Report:
     if sources.learning:
         context = sources.learning.context
         flash += sum(map(len, context["code"].tables.values())) * itemsize
-        code += 2 * _code_bytes(sources.step.nodes) + _LEARNER_CODE_BYTES
+        code += 3 * _code_bytes(sources.step.nodes) + _LEARNER_CODE_BYTES
         ram[f"{name}_learner"] = sources.learning.bytes
     scalings = sum(table.count for part in (sources.inputs, sources.outputs) for table in part.values())
     operations = _operations(sources.step.nodes) + Counter({"other": scalings})
