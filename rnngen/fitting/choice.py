@@ -30,6 +30,8 @@ _RUNG_MARGIN, _STAGE_MARGIN = 0.02, 0.15
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS = 6
 _MOST_COMPARED = 16
+# A start is stuck if its training error is this many times the lowest.
+_STUCK = 3.0
 
 
 class Response(NamedTuple):
@@ -94,6 +96,8 @@ class Verdict:
 
 def choose(plan: Plan, trial: Trial, starts: list[list[Candidate]]) -> Verdict:
     """The most cautious rung that is not clearly worse than the best."""
+    if not plan.is_linear(plan.rungs[0]):
+        starts = _unstuck(starts)
     responses = {candidate: trial.response(candidate.point.x) for start in starts for candidate in start}
     if all(response is None for response in responses.values()):
         responses = dict.fromkeys(responses, _ALIKE)
@@ -142,6 +146,14 @@ def ranking(errors: list[float], responses: list[Response], others: list[Respons
         median = np.median(everyone, axis=0)
         costs += [2 * np.mean((response.far - median) ** 2) for response in responses]
     return [int(i) for i in np.argsort(costs, kind="stable")]
+
+
+def _unstuck(starts: list[list[Candidate]]) -> list[list[Candidate]]:
+    """From random weights, most starts may end in poor minima. They must not outvote the few that did not."""
+    common = min(map(len, starts)) - 1
+    errors = [abs(start[common].trained_error) for start in starts]
+    limit = max(_STUCK * min(errors), sorted(errors)[:3][-1])
+    return [start for start, error in zip(starts, errors, strict=True) if error <= limit]
 
 
 def _doubt(errors: Array, lower: Array) -> float:

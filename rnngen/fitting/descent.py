@@ -24,7 +24,7 @@ _BARRIER_SHARE = 0.01
 # Too little damping costs a few cheap rejected steps; too much would pass for levelling off.
 _DAMPING = 1e-5
 # Random weights explain nothing yet: their error says nothing about the noise.
-_FIRST_NOISE = 0.02
+_FIRST_NOISE, _FIRST_LINEAR_NOISE = 0.25, 0.02
 
 
 @dataclass
@@ -84,7 +84,7 @@ def descend(
         return replace(point, reason=reason)
     spec = plan.network.spec
     if not noise:
-        noise = _noise(plan, loss, point)
+        noise = _noise(plan, loss, point, rung)
     objective, l2 = _penalised(plan, loss, goal or loss, point, rung, noise)
     history: list[tuple[float, float]] = []
     accepted: list[float] = []
@@ -130,13 +130,16 @@ def descend(
     )
 
 
-def _noise(plan: Plan, loss: Loss, point: Point) -> float:
+def _noise(plan: Plan, loss: Loss, point: Point, rung: Rung) -> float:
     """The variance of white noise that would hide as much as the present errors do."""
     square, span = loss.noise(point.x)
-    if not plan.network.spec.physical:
-        unit = loss.total_weight / np.count_nonzero(loss.data.weight)
-        return float(min(square * span, unit * (span if point.trained else _FIRST_NOISE)))
-    return square * span if point.trained and square < inf else 0.0
+    if plan.network.spec.physical:
+        return square * span if point.trained and square < inf else 0.0
+    unit = loss.total_weight / np.count_nonzero(loss.data.weight)
+    if plan.is_linear(rung):
+        return float(min(square * span, unit * (span if point.trained else _FIRST_LINEAR_NOISE)))
+    # If it could rise, a penalty that made the errors large would be justified by them.
+    return float(min(square * span, point.noise or unit * (span if point.trained else _FIRST_NOISE)))
 
 
 def _penalised(

@@ -13,6 +13,8 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 
 _MOST_SAMPLES = 2000
+# Each direction costs a simulation, so a state wider than this gets fewer samples and starts.
+_WIDE = 32
 _MOST_FREE_DIRECTIONS, _VISITED = 256, 32
 _STARTS, _ITERATIONS = 3, 40
 # A new record may start outside the cloud of training states: widen it, and give it some thickness.
@@ -24,7 +26,9 @@ def estimate_state(
     network: Network, w: Array, u: Array, y: Array, default: Array, prior: StatePrior | None
 ) -> Array:
     """u and y are in the network's units, and equally long. NaN in y is a missing sample."""
-    u, y = u[:_MOST_SAMPLES].astype(network.dtype), y[:_MOST_SAMPLES]
+    wide = network.n_state > _WIDE
+    samples = _MOST_SAMPLES // 10 if wide else _MOST_SAMPLES
+    u, y = u[:samples].astype(network.dtype), y[:samples]
     if not network.n_state or np.isnan(y).all():
         return default
     if prior is None:
@@ -61,14 +65,14 @@ def estimate_state(
             if better is None:
                 break
             z, gain, lowest = better, lowest - cost(better), cost(better)
-            if gain < 1e-3:
+            if gain < 1e-3 * (1 + lowest):
                 break
         return lowest, z
 
     with np.errstate(all="ignore"):
         known = np.linalg.lstsq(basis, (np.vstack([default, center, prior.states]) - center).T, rcond=None)[0]
         ranked = sorted(known.T, key=cost)
-        lowest, z = min((descend(z) for z in ranked[:_STARTS]), key=lambda found: found[0])
+        lowest, z = min((descend(z) for z in ranked[: 1 if wide else _STARTS]), key=lambda found: found[0])
     return np.asarray(center + basis @ z) if np.isfinite(lowest) else default
 
 

@@ -147,7 +147,8 @@ def _plan(
     form = None if spec.physical or bounded else affine_form(network, network.init(0).astype(float), first)
     penalised = _penalised(spec)
 
-    rates = _ADAM_RATES if method == "adam" else (0.0,)
+    # Adam's first rates would shake trained weights apart.
+    rates = (0.0,) if method != "adam" else _ADAM_RATES[3:] if continued else _ADAM_RATES
     rungs = [] if continued else [Rung(stage, 1.0, rates[0]) for stage in stages[:-1]]
     only_linear = form is not None and len(stages) == 1
     stops_early = method == "adam" and np.count_nonzero(data.weight) > _PLENTY
@@ -160,7 +161,9 @@ def _plan(
     rungs += [Rung(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
 
     cost = _seconds_per_iteration(network, method, len(excerpt.y))
-    iterations = 12 if method in ("lm", "newton-cg") else 150
+    iterations = 12
+    if method not in ("lm", "newton-cg"):
+        iterations = int(np.clip(seconds / (cost * len(rungs) * _MOST_STARTS), 150, 600))
     last: float = inf
     if method == "adam":
         iterations = int(np.clip(2 * seconds / cost / len(rungs), 4, 30))

@@ -24,6 +24,8 @@ from rnngen.runtime.arrays import Array
 _HORIZONS = (15, 6, 30, 10)
 # The penalty pulls a random weight towards this share of its first value.
 _ANCHOR = 0.3
+# Of the time and iterations left, for refining each first guess.
+_GUESS_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Candidate:
     start: int
     rung: int
     point: Point
+    trained_error: float
     error: float  # on the held-out samples and the others together
     validation: float  # NaN if none were held out
     held_squares: Array  # for each output: the weighted sum of squared held-out errors, and of their weights
@@ -123,7 +126,6 @@ def _first_point(
     # Pulled all the way to zero, a hidden unit would lose its gradient and never come back.
     center = center + _ANCHOR * (w - center)
     point, rung = Point(x, center), plan.rungs[0]
-    share = 0.5 / max(len(plan.rungs), 2)
 
     if plan.form is not None and plan.form.writable:
         center[plan.form.free] = 0
@@ -134,7 +136,7 @@ def _first_point(
                     _whitened(plan.form, loss, first_states(loss, plan.form.write(w, system))), center
                 )
                 tried.append(
-                    descend(plan, loss, None, guess, rung, 2 * plan.rung_iterations, allowance, share)
+                    descend(plan, loss, None, guess, rung, 2 * plan.rung_iterations, allowance, _GUESS_SHARE)
                 )
         best = min(tried, key=lambda each: error_of(loss, each.x), default=point)
         return replace(best, x=_whitened(plan.form, loss, best.x), resume={})
@@ -145,7 +147,7 @@ def _first_point(
             if np.count_nonzero(short.data.weight) > 5 * len(x):
                 with suppress(DataError):
                     trial = descend(
-                        plan, short, None, point, rung, plan.rung_iterations, allowance, share / 2
+                        plan, short, None, point, rung, plan.rung_iterations, allowance, _GUESS_SHARE / 2
                     )
                     point = replace(trial, resume={}) if _checked_value(loss, trial.x) < inf else point
     return point
@@ -186,19 +188,21 @@ def _next_stage(plan: Plan, loss: Loss, point: Point, index: int) -> Point:
     spec = plan.network.spec
     x = _whitened(plan.form, loss, point.x) if plan.form is not None and index == 1 else point.x
     done = per_weight(spec, "stage") < plan.rungs[index].stage
-    return replace(point, x=x, center=np.where(done, x[: spec.n_weights], point.center), resume={})
+    return replace(point, x=x, center=np.where(done, x[: spec.n_weights], point.center), noise=0.0, resume={})
 
 
 def _judged(start: int, rung: int, point: Point, loss: Loss, held: Loss | None) -> Candidate:
     error = error_of(loss, point.x)
     if held is None:
-        return Candidate(start, rung, point, error, nan, np.zeros((2, loss.data.y.shape[1])))
+        return Candidate(start, rung, point, error, error, nan, np.zeros((2, loss.data.y.shape[1])))
     validation, weight = error_of(held, point.x), held.data.weight
     both = np.average(
         [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
     )
     squares = np.array([(weight * held.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
-    return Candidate(start, rung, point, float(np.sign(both) * np.sqrt(abs(both))), validation, squares)
+    return Candidate(
+        start, rung, point, error, float(np.sign(both) * np.sqrt(abs(both))), validation, squares
+    )
 
 
 def _overfits(candidates: list[Candidate]) -> bool:
