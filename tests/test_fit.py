@@ -64,6 +64,13 @@ def test_noise_is_not_taken_for_nonlinearity(seed):
     assert errors[0] < 1.1 * errors[1] < 0.35
 
 
+def test_falling_back_gives_the_linear_fit():
+    u, y = plant(2, 200, curve=0, noise=0.1)
+    fallen, linear = (rnngen.fit(name, u, y, starts=4) for name in ("statespace", "linear"))
+    assert "W, F, G gave no reliable gain" in fallen.training.warnings[0]
+    assert fallen.predict(u) == pytest.approx(linear.predict(u), rel=1e-5)
+
+
 def test_an_integrator_is_followed_far_outside_its_training_range():
     def record(seed, count):
         u = steps(seed, count)

@@ -101,11 +101,17 @@ def fit(
         scores = {plan: verdict.score for plan, (_, verdict) in judged.items()}
         plan = min(scores, key=scores.__getitem__)
         (trial, verdict), lines = judged[plan], found[plan]
-        if not earlier and plan.method != "adam" and plan.is_linear(plan.rungs[verdict.rung]):
-            # The linear part is all there will be: it must be as good as a linear fit would make it.
-            plan = plan.first_rung_only()
-            more = _search([plan], None, crew, executor, crew.moment(_SEARCH_ON_ALL), len(lines))
-            lines = [line[:1] for line in lines] + more.get(plan, [])
+        fell_back = plan.is_linear(plan.rungs[verdict.rung]) and not plan.is_linear(plan.rungs[-1])
+        if fell_back and plan.method != "adam":
+            # The linear part is all there will be: search for it just as a linear fit would.
+            plan, firsts, deadline = (
+                plan.first_rung_only(),
+                [line[:1] for line in lines],
+                crew.moment(_SEARCH_ON_ALL),
+            )
+            lines = _search([plan], None, crew, executor, deadline, optional=True).get(plan, [])
+            if not lines or monotonic() > deadline or crew.interrupt.is_set():
+                lines += firsts
             trial, verdict = _judged(plan, scaled, lines)
         point, steady = finish(plan, scaled, trial, verdict, resumed, crew, crew.moment(_TRAINING))
 
@@ -134,17 +140,15 @@ def _search(
     crew: Crew,
     executor: Executor | None,
     deadline: float,
-    done: int = 0,
+    optional: bool = False,
 ) -> dict[Plan, list[list[Candidate]]]:
-    """Each plan's starts, from number `done` on. Every plan has its first start before any has its second."""
-    jobs = sorted(
-        ((number, plan) for plan in plans for number in range(done, plan.starts)), key=lambda job: job[0]
-    )
+    """Each plan's starts. Every plan has its first start before any has its second."""
+    jobs = sorted(((number, plan) for plan in plans for number in range(plan.starts)), key=lambda job: job[0])
     max_iter = plans[0].options.max_iter
     iterations = inf if max_iter is None else ceil(_SEARCH_ITERATIONS * max_iter)
     seconds = deadline - monotonic()
     results: list[list[Candidate] | None] = [None] * len(jobs)
-    if executor is not None and jobs:
+    if executor is not None and not crew.interrupt.is_set():
         tasks = [partial(run_remotely, plan, number, begun, iterations, seconds) for number, plan in jobs]
         results = crew.run_on(executor, "searching", tasks, deadline)
     durations: list[float] = []
@@ -153,7 +157,7 @@ def _search(
         number, plan = jobs[index]
         now = monotonic()
         late = number > 0 and deadline - now < 0.6 * np.median(durations or [0])
-        if (late or crew.interrupt.is_set()) and (done or any(results)):
+        if (late or crew.interrupt.is_set()) and (optional or any(results)):
             return
         until = min(deadline, now + seconds * crew.threads / len(plans))
         results[index] = run_start(plan, number, begun, crew.allowance(iterations, until), threads)
@@ -166,7 +170,7 @@ def _search(
     for (_, plan), result in zip(jobs, results, strict=True):
         if result:
             found.setdefault(plan, []).append(result)
-    if not (found or done):
+    if not (found or optional):
         raise DataError(
             f"{plans[0].network.spec.name} gives no finite loss and gradient on this data from any start: "
             "check its initial values, bounds and sample time, and any sqrt, log or division at zero"

@@ -171,8 +171,10 @@ def _plan(
     elif options.time_limit is None:
         last = max(_DEFAULT_SECONDS / _seconds_per_iteration(network, method, len(data.y)), 2 * iterations)
     affordable = int(seconds / (cost * iterations * max(len(rungs), 4)))
+    # On a short record the choice is noisy, so time that was offered goes into more starts.
+    most = _MOST_STARTS * (2 if options.time_limit and excerpt is data and len(rungs) > 1 else 1)
     alone = continued or (affordable < 2 and method != "lm")
-    starts = options.starts or (1 if alone else int(np.clip(affordable // 2 * 2, 2, _MOST_STARTS)))
+    starts = options.starts or (1 if alone else int(np.clip(affordable // 2 * 2, 2, most)))
     if method == "adam" and options.time_limit and starts == 1:
         iterations = last = _UNTIL_THE_LIMIT
     return Plan(
