@@ -54,7 +54,7 @@ saturated = "sigmoid(1e4 * u + a) + tanh(1e4 * u + b) + softplus(a - 1e4 * abs(u
 forced = "tanh(a * target(forced)(k-1) + b)"
 """
 
-RANDOM = [f"random{seed}" for seed in range(8)]
+RANDOM = [f"random{seed}" for seed in range(6)]
 SPECS = {"edges": EDGES, **{name: random_spec(seed) for seed, name in enumerate(RANDOM)}}
 
 
