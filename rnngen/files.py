@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,3 +40,25 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as stream:
         stream.write(text.encode())
+
+
+def write_together(texts: Mapping[Path, str]) -> None:
+    """No file takes an old one's place until all are written."""
+    with ExitStack() as drafts:
+        for path, text in texts.items():
+            stream = drafts.enter_context(replacing(path))
+            stream.write(text.encode())
+            stream.flush()
+
+
+def spare_others(path: Path, mark: str, kind: str) -> None:
+    """Refuses a path whose file does not open with `mark`: somebody may have written it by hand."""
+    try:
+        if not path.exists():
+            return
+        with path.open("rb") as stream:
+            opening = stream.read(200)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
+    if opening and mark.encode() not in opening:
+        raise FileError(f"{path} exists, and is not {kind}. Move it, or choose another name or folder.")

@@ -106,7 +106,8 @@ def test_check_passes_and_can_fail(run, monkeypatch):
         ("check grnn --dtype float16", 2, "float32"),
         ("compile grnn", 2, "-o"),
         ("compile grnn -D nh=-1 -o out", 1, "nh"),
-        ("compile grnn --name ../up -o out", 1, "--name"),
+        ("compile grnn --name ../up -o out", 1, "must be a letter"),
+        ("compile grnn --name math -o out", 1, "system's header"),
         ("compile grnn --kernels hessian -o out", 2, "hvp"),
         ("compile grnn --batch --kernels jacobian -o out", 1, "no jacobian"),
         ("compile gain.toml -o broken.toml", 1, "cannot write"),
@@ -116,3 +117,12 @@ def test_a_mistake_gets_a_message_and_writes_nothing(run, line, status, message)
     found, out, err = run(line)
     assert (found, out) == (status, "") and message in err
     assert sorted(os.listdir()) == ["broken.toml", "gain.toml"]
+
+
+def test_compile_replaces_only_its_own_files(run, tmp_path):
+    command = "compile grnn --kernels simulate -o ."
+    assert run(command)[0] == run(command)[0] == 0
+    (tmp_path / "grnn.h").write_text("/* mine */")
+    status, _, err = run(command)
+    assert status == 1 and "grnn.h exists" in err
+    assert (tmp_path / "grnn.h").read_text() == "/* mine */"

@@ -7,7 +7,6 @@ A rate, p or q is a number, or NAME=NUMBER for one parameter, and may be repeate
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -99,14 +98,14 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
         from rnngen.pictures import picture_format
 
         picture_format(arguments.plot)
-    taken = {os.path.realpath(path) for path in (arguments.spec, *arguments.data) if os.path.isfile(path)}
-    for flag, path in (("--save", arguments.save), ("-o", arguments.output), ("--plot", arguments.plot)):
-        if path and path != "-":
-            if os.path.realpath(path) in taken or os.path.isdir(path):
-                raise OptionError(f"{flag} would overwrite {path}. Choose another name.")
-            taken.add(os.path.realpath(path))
-        if arguments.resume:
-            taken.add(os.path.realpath(arguments.resume))
+    sources = [arguments.spec, *arguments.data]
+    results = {
+        "-o": None if arguments.output == "-" else arguments.output,
+        "--plot": arguments.plot and str(arguments.plot),
+    }
+    options.check_destinations({"--save": arguments.save, **results}, sources)
+    # Only the learner may replace the file that it is resumed from.
+    options.check_destinations(results, filter(None, [arguments.resume]))
 
 
 def _records(arguments: argparse.Namespace) -> Iterator[Record]:

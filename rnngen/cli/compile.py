@@ -6,7 +6,6 @@ example: rnngen compile lstm -D nh=20 --dtype float32 -o out
 """
 
 import argparse
-import re
 from pathlib import Path
 
 from rnngen import files
@@ -35,18 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rnngen.codegen.source import MARK, generate
+    from rnngen.export.names import check_name
+
     spec = options.load_spec(arguments)
-    name = spec.name if arguments.name is None else arguments.name
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
-        raise OptionError(f"--name must be a letter, then up to 63 letters, digits and _, not {name!r}")
+    name = check_name(spec.name if arguments.name is None else arguments.name)
     variant = Variant(arguments.dtype, _kernels(arguments.kernels, arguments.batch), arguments.batch)
-
-    from rnngen.codegen.source import generate
-
+    code, header = (arguments.output / f"{name}.{end}" for end in "ch")
+    for path in (code, header):
+        files.spare_others(path, MARK, "from rnngen compile")
     source = generate(spec, variant, name)
-    texts = {arguments.output / f"{name}.c": source.code, arguments.output / f"{name}.h": source.header}
-    for path, text in texts.items():
-        files.write_text(path, text)
+    texts = {code: source.code, header: source.header}
+    files.write_together(texts)
     print(*texts, sep="\n")
     return 0
 

@@ -25,10 +25,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     from rnngen.demo.comparison import compare
     from rnngen.demo.picture import draw
-    from rnngen.pictures import picture_format
     from rnngen.demo.table import table
     from rnngen.demo.tasks import chapter_tasks
     from rnngen.optim.options import count
+    from rnngen.pictures import picture_format
 
     seeds, epochs = count("--seeds", arguments.seeds), count("--epochs", arguments.epochs)
     picture_format(arguments.output)  # Refuse a bad name before the work, not after.

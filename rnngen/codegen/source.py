@@ -22,6 +22,9 @@ from rnngen.ir.step import TARGET, translate
 from rnngen.ir.sweep import BACKWARD, CURVATURE, FORWARD, GAUSS, LOCAL, SIMULATE, TANGENT, Sweep
 from rnngen.spec.model import Spec
 
+# Opens each file, which is thereby known to be safe to replace.
+MARK = "Kernels made by rnngen"
+
 _SWEEPS_OF = {
     "simulate": {SIMULATE},
     "gradient": {FORWARD, BACKWARD},
@@ -47,6 +50,7 @@ def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
     nodes = walk(root for sweep in sweeps for root in sweep.roots)
     context = {
         "spec": spec,
+        "mark": MARK,
         "prefix": prefix,
         "PREFIX": prefix.upper(),
         "dtype": variant.dtype,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rnngen import files
-from rnngen.errors import BuildError, DataError, FileError, OptionError
+from rnngen.errors import BuildError, DataError, OptionError
 from rnngen.export.drift import measure_drift
 from rnngen.export.learning import Learning
 from rnngen.export.names import check_name
@@ -48,7 +47,7 @@ def export(
     if drift_steps is not None:
         drift_steps = checked.count("drift_steps", drift_steps, least=0)
     for end in _TEMPLATES:
-        _spare_others(Path(folder, name + end))
+        files.spare_others(Path(folder, name + end), MARK, "an export")
 
     given = None if u is None else _typical_inputs(model, u)
     inputs = probe(model, STEPS, given)
@@ -70,12 +69,7 @@ def export(
     drift = _drift(model, drift_steps, given, notes) if real == "float32" and drift_steps else None
 
     paths = {Path(folder, file): text for file, text in texts.items()}
-    # No file takes an old one's place until all are written.
-    with ExitStack() as drafts:
-        for path, text in paths.items():
-            stream = drafts.enter_context(files.replacing(path))
-            stream.write(text.encode())
-            stream.flush()
+    files.write_together(paths)
     return replace(needs, files=tuple(paths), drift=drift, notes=tuple(notes))
 
 
@@ -96,16 +90,3 @@ def _drift(model: Model, steps: int, given: Array | None, notes: list[str]) -> D
     if drift.steps < steps:
         notes.append(f"on the test inputs, the model itself diverges after {drift.steps:,} steps")
     return drift
-
-
-def _spare_others(path: Path) -> None:
-    """A model is often named after the plant, and so may be a file that somebody wrote by hand."""
-    try:
-        if not path.exists():
-            return
-        with path.open("rb") as stream:
-            opening = stream.read(200)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
-    if opening and MARK.encode() not in opening:
-        raise FileError(f"{path} exists, and is not an export. Move it, or choose another name or folder.")
