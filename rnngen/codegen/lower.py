@@ -47,10 +47,8 @@ def _split_products(_: Node, node: Node) -> Node:
     if node.op is not Op.PRODUCT:
         return node
     (left, right), (m, k, n) = node.args, node.dims
-    if k == 1 and 1 in (m, n) and not _worth_splitting(right):
-        return build.apply("mul", left, right)
     if not _worth_splitting(right):
-        return node
+        return build.apply("mul", left, right) if k == 1 and 1 in (m, n) else node
     if k == 1:
         outers = [(at, build.product(left, part, m, 1, part.size)) for at, part in right.parts]
         places = grid(m, n)
@@ -79,7 +77,7 @@ def _total(terms: Sequence[Node]) -> Node:
     size = terms[0].size
     plain, finished = [], []
     outers: dict[tuple[int, ...], list[Node]] = defaultdict(list)
-    for term in _addends(terms, lambda node: node.size == size):
+    for term in _addends(terms):
         if term.op is Op.SCATTER:
             finished.append(build.scatter(size, [(at, _total([part])) for at, part in term.parts]))
         elif term.is_outer and all(arg.varying for arg in term.args):
@@ -97,11 +95,11 @@ def _total(terms: Sequence[Node]) -> Node:
     return build.add_all([*finished, build.total(build.add_all(plain, size))], size)
 
 
-def _addends(terms: Sequence[Node], may_open: Callable[[Node], bool]) -> list[Node]:
+def _addends(terms: Sequence[Node]) -> list[Node]:
     pending, addends = list(reversed(terms)), []
     while pending:
         term = pending.pop()
-        if term.calls("add") and may_open(term) and term.args[0].size == term.args[1].size:
+        if term.calls("add") and term.args[0].size == term.args[1].size:
             pending.extend(reversed(term.args))
         else:
             addends.append(term)

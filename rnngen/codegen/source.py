@@ -55,7 +55,6 @@ def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
         "PREFIX": prefix.upper(),
         "dtype": variant.dtype,
         "batch": variant.batch,
-        "kernels": variant.kernels,
         "train_state": variant.train_state,
         "sweeps": _write(spec, sweeps, nodes, layout, Names(program.captions)),
         "functions": {node.name for node in nodes if node.op is Op.MAP},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from rnngen.errors import OptionError
+from rnngen.spec.model import NAME_PATTERN
 
 # Those of C and POSIX, and those that the common C libraries include from them. NAME.h would hide one.
 _HEADERS = """
@@ -19,7 +20,7 @@ _SELFTEST = "_selftest"
 
 
 def check_name(name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
         raise OptionError(f"the name must be a letter, then up to 63 letters, digits and _, not {name!r}")
     if name.lower() in _HEADERS.split():
         raise _refusal(name, f"{name}.h would hide the system's header of that name")

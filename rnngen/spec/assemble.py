@@ -11,7 +11,7 @@ from rnngen.spec import limits
 from rnngen.spec.declarations import read_functions, read_numbers
 from rnngen.spec.document import Document
 from rnngen.spec.expand import Expander
-from rnngen.spec.model import Spec
+from rnngen.spec.model import NAME_PATTERN, Spec
 from rnngen.spec.parameters import read_parameters
 from rnngen.spec.scope import Scope
 from rnngen.spec.signals import Signals
@@ -52,7 +52,7 @@ def _setting(document: Document, key: str, default: object, kind: str) -> Any:
 
 def _name(document: Document) -> str:
     name: str = _setting(document, "name", _identifier(PurePath(document.origin).stem), "text in quotes")
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+    if not re.fullmatch(NAME_PATTERN, name):
         raise document.place("name").error(
             "the name becomes a file name and a prefix in C, so it is a letter, then up to 63 letters, "
             f'digits and _. Write name = "{_identifier(name)}".'

@@ -11,6 +11,9 @@ from dataclasses import dataclass
 
 Shape = tuple[int, ...]
 
+# A name that can stand for files and prefix C symbols.
+NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_]{0,63}"
+
 # Element-wise primitives and how many arguments each takes. `if_lt(a, b, x, y)` is x where a < b,
 # else y. `min` and `max` pass NaN on, and at a tie have the slope of their second argument.
 PRIMITIVES: Mapping[str, int] = {
