@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench generated
+.PHONY: demo test test-slow lint bench generated
 
 demo: $(VENV)/.has-base
 	$(BIN)/rnngen demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal
+
+test-slow: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n auto --dist worksteal -m slow
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
