@@ -598,7 +598,7 @@ NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w, co
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed10 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed11 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed11 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels13, w, 5, 1, 5, 5);
 }
 
@@ -660,7 +660,7 @@ NOINLINE void forward_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed18 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed19 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed19 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels21, w, 5, 1, 5, 5);
 }
 
@@ -780,9 +780,9 @@ NOINLINE void backward_finish(real *restrict shared, const real *restrict w, con
     (void)shared, (void)w, (void)v, (void)backward_totals, (void)result;
     copy_exactly(result, backward_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
 }
 
 /* ---- The tangent sweep ---- */
@@ -813,7 +813,7 @@ NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed42 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed43 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 1 + 25)));
+        *(fixed43 + j0 * 1) = v_first(v_splat(*(v + 1 + j0 * 2 + 25)));
     pack(panels45, v, 5, 1, 5, 5);
     pack(panels47, w, 5, 1, 5, 5);
 }
@@ -941,9 +941,9 @@ NOINLINE void curvature_finish(real *restrict shared, const real *restrict w, co
     (void)shared, (void)w, (void)v, (void)curvature_totals, (void)backward_totals, (void)result;
     copy_exactly(result, curvature_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
 }
 
 /* ---- The gauss sweep ---- */
@@ -1021,9 +1021,9 @@ NOINLINE void gauss_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)gauss_totals, (void)result;
     copy_exactly(result, gauss_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
 }
 
 /* ---- The local sweep ---- */
@@ -1084,9 +1084,9 @@ NOINLINE void local_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)local_totals, (void)result;
     copy_exactly(result, local_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
 }
 
 size_t frnn_lanes(void) { return CELL; }

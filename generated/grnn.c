@@ -598,7 +598,7 @@ NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w, co
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed10 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed11 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed11 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels13, w, 5, 1, 5, 5);
 }
 
@@ -664,7 +664,7 @@ NOINLINE void forward_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed20 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed21 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed21 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels23, w, 5, 1, 5, 5);
 }
 
@@ -788,11 +788,11 @@ NOINLINE void backward_finish(real *restrict shared, const real *restrict w, con
     (void)shared, (void)w, (void)v, (void)backward_totals, (void)result;
     copy_exactly(result, backward_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, backward_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(backward_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, backward_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(backward_totals + 0 + 40)));
 }
 
 /* ---- The tangent sweep ---- */
@@ -823,7 +823,7 @@ NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed46 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed47 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 1 + 25)));
+        *(fixed47 + j0 * 1) = v_first(v_splat(*(v + 1 + j0 * 2 + 25)));
     pack(panels49, v, 5, 1, 5, 5);
     pack(panels51, w, 5, 1, 5, 5);
 }
@@ -972,11 +972,11 @@ NOINLINE void curvature_finish(real *restrict shared, const real *restrict w, co
     (void)shared, (void)w, (void)v, (void)curvature_totals, (void)backward_totals, (void)result;
     copy_exactly(result, curvature_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, curvature_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(curvature_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, curvature_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(curvature_totals + 0 + 40)));
 }
 
 /* ---- The gauss sweep ---- */
@@ -1066,11 +1066,11 @@ NOINLINE void gauss_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)gauss_totals, (void)result;
     copy_exactly(result, gauss_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, gauss_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(gauss_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, gauss_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(gauss_totals + 0 + 40)));
 }
 
 /* ---- The local sweep ---- */
@@ -1135,11 +1135,11 @@ NOINLINE void local_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)local_totals, (void)result;
     copy_exactly(result, local_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, local_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(local_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, local_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(local_totals + 0 + 40)));
 }
 
 size_t grnn_lanes(void) { return CELL; }

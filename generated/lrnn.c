@@ -596,7 +596,7 @@ NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w, co
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed9 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 5)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed10 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 5)));
+        *(fixed10 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 5)));
 }
 
 NOINLINE void simulate_block(const real *restrict shared, const real *restrict w, const real *restrict v,
@@ -654,7 +654,7 @@ NOINLINE void forward_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed17 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 5)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed18 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 5)));
+        *(fixed18 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 5)));
 }
 
 NOINLINE void forward_block(const real *restrict shared, const real *restrict w, const real *restrict v,
@@ -763,11 +763,11 @@ NOINLINE void backward_finish(real *restrict shared, const real *restrict w, con
     (void)shared, (void)w, (void)v, (void)backward_totals, (void)result;
     copy_exactly(result, backward_totals, 5);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 5) = v_first(v_splat(*(backward_totals + j0 * 1 + 5)));
+        *(result + 5 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 5)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 6) = v_first(v_splat(*(backward_totals + j0 * 1 + 10)));
-    copy_exactly(result + 0 + 15, backward_totals + 0 + 15, 5);
-    *(result + 0 + 20) = v_first(v_splat(*(backward_totals + 0 + 20)));
+        *(result + 6 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 10)));
+    copy_exactly(result + 15, backward_totals + 0 + 15, 5);
+    *(result + 20) = v_first(v_splat(*(backward_totals + 0 + 20)));
 }
 
 /* ---- The tangent sweep ---- */
@@ -794,7 +794,7 @@ NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed41 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 5)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed42 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 1 + 5)));
+        *(fixed42 + j0 * 1) = v_first(v_splat(*(v + 1 + j0 * 2 + 5)));
 }
 
 NOINLINE void tangent_block(const real *restrict shared, const real *restrict w, const real *restrict v,
@@ -909,11 +909,11 @@ NOINLINE void curvature_finish(real *restrict shared, const real *restrict w, co
     (void)shared, (void)w, (void)v, (void)curvature_totals, (void)backward_totals, (void)result;
     copy_exactly(result, curvature_totals, 5);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 5) = v_first(v_splat(*(curvature_totals + j0 * 1 + 5)));
+        *(result + 5 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 5)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 6) = v_first(v_splat(*(curvature_totals + j0 * 1 + 10)));
-    copy_exactly(result + 0 + 15, curvature_totals + 0 + 15, 5);
-    *(result + 0 + 20) = v_first(v_splat(*(curvature_totals + 0 + 20)));
+        *(result + 6 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 10)));
+    copy_exactly(result + 15, curvature_totals + 0 + 15, 5);
+    *(result + 20) = v_first(v_splat(*(curvature_totals + 0 + 20)));
 }
 
 /* ---- The gauss sweep ---- */
@@ -994,11 +994,11 @@ NOINLINE void gauss_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)gauss_totals, (void)result;
     copy_exactly(result, gauss_totals, 5);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 5) = v_first(v_splat(*(gauss_totals + j0 * 1 + 5)));
+        *(result + 5 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 5)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 6) = v_first(v_splat(*(gauss_totals + j0 * 1 + 10)));
-    copy_exactly(result + 0 + 15, gauss_totals + 0 + 15, 5);
-    *(result + 0 + 20) = v_first(v_splat(*(gauss_totals + 0 + 20)));
+        *(result + 6 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 10)));
+    copy_exactly(result + 15, gauss_totals + 0 + 15, 5);
+    *(result + 20) = v_first(v_splat(*(gauss_totals + 0 + 20)));
 }
 
 /* ---- The local sweep ---- */
@@ -1062,11 +1062,11 @@ NOINLINE void local_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)local_totals, (void)result;
     copy_exactly(result, local_totals, 5);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 5) = v_first(v_splat(*(local_totals + j0 * 1 + 5)));
+        *(result + 5 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 5)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 6) = v_first(v_splat(*(local_totals + j0 * 1 + 10)));
-    copy_exactly(result + 0 + 15, local_totals + 0 + 15, 5);
-    *(result + 0 + 20) = v_first(v_splat(*(local_totals + 0 + 20)));
+        *(result + 6 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 10)));
+    copy_exactly(result + 15, local_totals + 0 + 15, 5);
+    *(result + 20) = v_first(v_splat(*(local_totals + 0 + 20)));
 }
 
 size_t lrnn_lanes(void) { return CELL; }

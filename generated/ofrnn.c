@@ -598,7 +598,7 @@ NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w, co
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed11 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed12 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed12 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels14, w + 4, 5, -1, 5, 5);
 }
 
@@ -666,7 +666,7 @@ NOINLINE void forward_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed22 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed23 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed23 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels25, w + 4, 5, -1, 5, 5);
 }
 
@@ -794,13 +794,13 @@ NOINLINE void backward_finish(real *restrict shared, const real *restrict w, con
     (void)shared, (void)w, (void)v, (void)backward_totals, (void)result;
     for (int j0 = 0; j0 < 5; j0++)
         for (int j1 = 0; j1 < 5; j1++)
-            *(result + j0 * 5 + j1 * -1 + 4) = v_first(v_splat(*(backward_totals + j0 * 5 + j1 * 1)));
+            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(backward_totals + j0 * 5 + j1 * 1)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, backward_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(backward_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, backward_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(backward_totals + 0 + 40)));
 }
 
 /* ---- The tangent sweep ---- */
@@ -833,7 +833,7 @@ NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed51 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed52 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 1 + 25)));
+        *(fixed52 + j0 * 1) = v_first(v_splat(*(v + 1 + j0 * 2 + 25)));
     pack(panels54, v + 4, 5, -1, 5, 5);
     pack(panels56, w + 4, 5, -1, 5, 5);
 }
@@ -983,13 +983,13 @@ NOINLINE void curvature_finish(real *restrict shared, const real *restrict w, co
     (void)shared, (void)w, (void)v, (void)curvature_totals, (void)backward_totals, (void)result;
     for (int j0 = 0; j0 < 5; j0++)
         for (int j1 = 0; j1 < 5; j1++)
-            *(result + j0 * 5 + j1 * -1 + 4) = v_first(v_splat(*(curvature_totals + j0 * 5 + j1 * 1)));
+            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(curvature_totals + j0 * 5 + j1 * 1)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, curvature_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(curvature_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, curvature_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(curvature_totals + 0 + 40)));
 }
 
 /* ---- The gauss sweep ---- */
@@ -1075,13 +1075,13 @@ NOINLINE void gauss_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)gauss_totals, (void)result;
     for (int j0 = 0; j0 < 5; j0++)
         for (int j1 = 0; j1 < 5; j1++)
-            *(result + j0 * 5 + j1 * -1 + 4) = v_first(v_splat(*(gauss_totals + j0 * 5 + j1 * 1)));
+            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(gauss_totals + j0 * 5 + j1 * 1)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, gauss_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(gauss_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, gauss_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(gauss_totals + 0 + 40)));
 }
 
 /* ---- The local sweep ---- */
@@ -1147,13 +1147,13 @@ NOINLINE void local_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)local_totals, (void)result;
     for (int j0 = 0; j0 < 5; j0++)
         for (int j1 = 0; j1 < 5; j1++)
-            *(result + j0 * 5 + j1 * -1 + 4) = v_first(v_splat(*(local_totals + j0 * 5 + j1 * 1)));
+            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(local_totals + j0 * 5 + j1 * 1)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, local_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(local_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, local_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(local_totals + 0 + 40)));
 }
 
 size_t ofrnn_lanes(void) { return CELL; }

@@ -205,3 +205,13 @@ def test_a_specs_text_stays_in_comments(folder):
     assert all(path.read_bytes().isascii() for path in (folder / "units").iterdir())
     assert "escaped" in (folder / "units/net.h").read_text()
     assert "escaped" not in find_toolchain("gcc").compile("-E", "-P", folder / "units/net.c")
+
+
+@pytest.mark.parametrize("name", ["int", "sin", "multiply_in", "forward"])
+def test_a_name_may_be_a_keyword_a_function_or_one_of_ours(name, tmp_path):
+    assert main(["compile", "grnn", "--batch", "--name", name, "-o", str(tmp_path)]) == 0
+    (tmp_path / "main.c").write_text(
+        f'#include "{name}.h"\nint main(void) {{ return {name}_lanes() != 1; }}\n'
+    )
+    tcc = find_toolchain("tcc")
+    tcc.run(tcc.link(tmp_path / "main", tmp_path / "main.c", tmp_path / f"{name}.c"))

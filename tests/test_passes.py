@@ -80,3 +80,9 @@ def test_shards_cover_whole_groups_and_small_jobs_have_one():
 def test_a_failure_on_any_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         run_all(lambda shard: 1 / shard and None, [1, 1, 0, 1], threads=3)
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_weight_gradient_takes_no_room_in_a_step(batch):
+    spec = load("lstm", {"nh": 1500})
+    assert "BLOCK = 64 " in generate(spec, Variant("float32", ("gradient", "hvp"), batch), "net").code

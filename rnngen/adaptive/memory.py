@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnngen.adaptive.settings import Settings, by_weight, split
-from rnngen.codegen.learner.plan import Plan, column_heights, padded, weight_offsets
+from rnngen.codegen.learner.plan import Plan, column_heights, weight_offsets
+from rnngen.codegen.places import padded
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.cache import PREFIX, Library, load_library
 from rnngen.runtime.network import Network

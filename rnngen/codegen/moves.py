@@ -37,14 +37,15 @@ def _walk(body: Body, index: Index, shortest_run: int) -> _Walk:
         return _Walk([f"for (int j = 0; j < {len(index)}; j++)"], f"{table}[j]", "j", 1)
     axes = list(index.axes)
     run = axes.pop()[0] if axes and axes[-1][1] == 1 and axes[-1][0] >= shortest_run else 1
-    loops, position, count = [], [], []
+    # The start comes first: C adds from the left, and no pointer on the way may fall before its array.
+    loops, position, count = [], [str(index.start)] * (index.start != 0), []
     inner = len(index)
     for depth, (length, stride) in enumerate(axes):
         inner //= length
         loops.append(f"for (int j{depth} = 0; j{depth} < {length}; j{depth}++)")
         position += [f"j{depth} * {stride}"] * (stride != 0)
         count.append(f"j{depth} * {inner}")
-    return _Walk(loops, offset_by(" + ".join(position) or "0", index.start), " + ".join(count) or "0", run)
+    return _Walk(loops, " + ".join(position) or "0", " + ".join(count) or "0", run)
 
 
 def gather(body: Body, node: Node) -> None:

@@ -5,6 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+# The most lanes that a vector can have. Arrays are padded to it, so that their sizes suit every target.
+MOST_LANES = 16
+
+
+def padded(count: int, multiple: int = MOST_LANES) -> int:
+    return -(-count // multiple) * multiple
+
 
 def offset_by(pointer: str, offset: int | str) -> str:
     return pointer if offset in (0, "0") else f"{pointer} + {offset}"
@@ -48,6 +55,10 @@ class Layout:
     @property
     def itemsize(self) -> int:
         return 8 if self.dtype == "float64" else 4
+
+    @property
+    def most_lanes(self) -> int:
+        return MOST_LANES * 4 // self.itemsize
 
     def extent(self, size: int) -> str:
         """The reals that a signal takes, in whole vectors."""

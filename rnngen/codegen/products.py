@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,7 +49,7 @@ def emit(body: Body, node: Node) -> None:
         element_by_element(body, node, a, b)
     elif n > 1:
         c = body.result(node).address()
-        body.lines.append(multiply((c, n), (a.address(), k, 1), (b.address(), n), (m, k, n)))
+        body.lines.append(Multiply((c, n), (a.address(), k, 1), (b.address(), n), (m, k, n)).inline())
     elif m == 1:
         body.variable(node, f"dot({a.address()}, {b.address()}, {k})")
     else:
@@ -58,19 +59,28 @@ def emit(body: Body, node: Node) -> None:
 
 def _packed(body: Body, node: Node) -> None:
     m, k, _ = node.dims
-    packed = body.around.packed(node.args[0], m, k).address()
-    x, *addend = (body.place(arg).address() for arg in node.args[1:])
-    adds = "ADD_NOTHING" if not addend else "ADD_SIGNAL" if node.args[2].varying else "ADD_SHARED"
-    arrays = f"{body.result(node).address()}, {packed}, {x}, {[x, *addend][-1]}"
+    adds = "ADD_NOTHING" if len(node.args) == 2 else "ADD_SIGNAL" if node.args[2].varying else "ADD_SHARED"
+    arrays, shape = packed_operands(body, node), f"{adds}, {m}, {k}"
     if m * k * (64 if body.layout.batch else body.layout.itemsize) < _SMALLEST_OUTLINED_BYTES:
-        body.lines.append(f"matvec({arrays}, {adds}, {m}, {k}, 0);")
-        return
-    # Inside a larger loop, the compiler would spend the sums' registers on that loop's constants.
+        body.lines.append(f"matvec({arrays}, {shape}, 0);")
+    else:
+        body.lines.append(f"{packed_apart(body.names, 'matvec', shape)}({arrays}, (int)(t & 1));")
+
+
+def packed_operands(body: Body, node: Node) -> str:
+    """The result, the packed matrix, the vector and the addend. With no addend, the vector stands there."""
+    matrix = body.around.packed(node.args[0], *node.dims[:2]).address()
+    x, *addend = (body.place(arg).address() for arg in node.args[1:])
+    return f"{body.result(node).address()}, {matrix}, {x}, {[x, *addend][-1]}"
+
+
+def packed_apart(names: Names, kernel: str, shape: str) -> str:
+    """A function that takes `packed_operands` and the turn.
+
+    Inside a larger loop, the compiler would spend the sums' registers on that loop's constants.
+    """
     parameters = "real *restrict y, const real *packed, const real *x, const real *addend, int turn"
-    routine = body.names.routine(
-        "matvec", parameters, f"matvec(y, packed, x, addend, {adds}, {m}, {k}, turn);"
-    )
-    body.lines.append(f"{routine}({arrays}, (int)(t & 1));")
+    return names.routine("matvec", parameters, f"{kernel}(y, packed, x, addend, {shape}, turn);")
 
 
 def element_by_element(body: Body, node: Node, a: Place, b: Place) -> None:
@@ -89,16 +99,27 @@ def element_by_element(body: Body, node: Node, a: Place, b: Place) -> None:
 Stride = int | str
 
 
-def multiply(
-    c: tuple[str, Stride],
-    a: tuple[str, Stride, Stride],
-    b: tuple[str, Stride],
-    dims: tuple[int, Stride, int],
-    add: bool = False,
-    kernel: str = "multiply",
-) -> str:
+@dataclass(frozen=True)
+class Multiply:
     """C = A B, or C += A B. Each matrix is a pointer and its row stride; A has a column stride too."""
-    return f"{kernel}({', '.join(map(str, (*c, *a, *b, *dims, int(add))))});"
+
+    c: tuple[str, Stride]
+    a: tuple[str, Stride, Stride]
+    b: tuple[str, Stride]
+    dims: tuple[int, Stride, int]
+    add: bool = False
+    kernel: str = "multiply"
+
+    def inline(self) -> str:
+        arguments = (*self.c, *self.a, *self.b, *self.dims, int(self.add))
+        return f"{self.kernel}({', '.join(map(str, arguments))});"
+
+    def apart(self, names: Names) -> str:
+        """A call of a function of its own, which has every register to itself. `dims` may use `steps`."""
+        inner = replace(self, c=("c", self.c[1]), a=("a", *self.a[1:]), b=("b", self.b[1]))
+        parameters = "real *restrict c, const real *a, const real *b, ptrdiff_t steps"
+        routine = names.routine("product", parameters, f"(void)steps; {inner.inline()}")
+        return f"{routine}({self.c[0]}, {self.a[0]}, {self.b[0]}, steps);"
 
 
 def total_kernel(layout: Layout, rows: int, columns: int) -> str:
@@ -106,23 +127,6 @@ def total_kernel(layout: Layout, rows: int, columns: int) -> str:
     if not layout.batch:
         return "multiply"
     return "multiply_turned" if min(rows, columns) >= 24 else "multiply_in_lanes"
-
-
-def multiply_apart(
-    names: Names,
-    c: tuple[str, Stride],
-    a: tuple[str, Stride, Stride],
-    b: tuple[str, Stride],
-    dims: tuple[int, Stride, int],
-    add: bool = False,
-    kernel: str = "multiply",
-) -> str:
-    """`multiply` in a function of its own, which has every register to itself. It may use `steps`."""
-    statement = "(void)steps; " + multiply(("c", *c[1:]), ("a", *a[1:]), ("b", *b[1:]), dims, add, kernel)
-    routine = names.routine(
-        "product", "real *restrict c, const real *a, const real *b, ptrdiff_t steps", statement
-    )
-    return f"{routine}({c[0]}, {a[0]}, {b[0]}, steps);"
 
 
 def strided(matrix: Node, rows: int, columns: int) -> tuple[Node, int, tuple[int, int]]:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 
-import jinja2
-
-from rnngen.codegen.captions import captions_of, comment
+from rnngen.codegen.captions import captions_of
 from rnngen.codegen.lower import Program, lower
 from rnngen.codegen.places import Layout
 from rnngen.codegen.regions import Names
+from rnngen.codegen.render import render_named
 from rnngen.codegen.storage import Storage, state_offsets
 from rnngen.codegen.sweeps import HOISTED_ROWS, BlockWriter, RowWriter, SweepCode
-from rnngen.codegen.tape import assign_duties
-from rnngen.codegen.variant import TEMPLATES, Variant
+from rnngen.codegen.tape import assign_duties, is_block_product
+from rnngen.codegen.variant import Variant
 from rnngen.derive.recursions import derive
 from rnngen.errors import SpecError
 from rnngen.ir.node import Node, Op, walk
@@ -51,8 +49,6 @@ def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
     context = {
         "spec": spec,
         "mark": MARK,
-        "prefix": prefix,
-        "PREFIX": prefix.upper(),
         "dtype": variant.dtype,
         "batch": variant.batch,
         "train_state": variant.train_state,
@@ -62,9 +58,7 @@ def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
         "simulation_reads_targets": any(node.name == TARGET for node in walk(program.sweeps[SIMULATE].roots)),
         "state_offsets": state_offsets,
     }
-    return Source(
-        *(render(name, **context) for name in ("kernels.c.j2", "kernels.h.j2", "declarations.h.j2"))
-    )
+    return Source(*render_named(("kernels.c.j2", "kernels.h.j2", "declarations.h.j2"), prefix, context))
 
 
 def _write(
@@ -83,10 +77,11 @@ def _write(
 
 def _block_length(spec: Spec, program: Program, layout: Layout) -> int:
     """Long enough to repay a copy of the state and a pass over the totals; short enough for the cache."""
-    forward, everything = (
-        sum(node.size for node in walk(roots) if node.varying)
-        for roots in (program.sweeps[FORWARD].roots, program.roots)
-    )
+    nodes = walk(program.roots)
+    # These are summed over a whole block at once, and stand in no step's row.
+    summed = {term for node in nodes if node.op is Op.TOTAL for term in node.args if is_block_product(term)}
+    forward = sum(node.size for node in walk(program.sweeps[FORWARD].roots) if node.varying)
+    everything = sum(node.size for node in nodes if node.varying and node not in summed)
     deepest = max((memory.depth for memory in spec.memories), default=0)
     wanted = max(64 if layout.batch or forward > 100 else 128, deepest)
     # Offsets into a block are C ints, and a vector has at most 16 lanes.
@@ -94,20 +89,3 @@ def _block_length(spec: Spec, program: Program, layout: Layout) -> int:
     if room < HOISTED_ROWS:
         raise SpecError(f"{spec.name} is too large to compile: one step has {forward:,} values")
     return min(wanted + HOISTED_ROWS - 1, room) // HOISTED_ROWS * HOISTED_ROWS
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["comment"] = comment
-    return environment
-
-
-def render(template: str, **context: object) -> str:
-    return _environment().get_template(template).render(context)

@@ -22,6 +22,12 @@ def state_offsets(memories: Sequence[Memory]) -> dict[str, int]:
     return offsets
 
 
+def row_offset(memories: Sequence[Memory], name: str, lag: int) -> int:
+    """Where a memory's value of `lag` steps ago stands in the flat state."""
+    memory = next(memory for memory in memories if memory.name == name)
+    return state_offsets(memories)[name] + (memory.depth - lag) * memory.size
+
+
 def lagged(place: Place, lag: int) -> Place:
     return replace(place, pointer=place.pointer.format(t=f"{{t}} - {lag}")) if lag else place
 

@@ -14,15 +14,14 @@ from rnngen.codegen import moves, products
 from rnngen.codegen.body import Body, Invariants, Store
 from rnngen.codegen.places import Layout, Place
 from rnngen.codegen.regions import Names, Region
-from rnngen.codegen.storage import Storage, lagged, state_offsets
+from rnngen.codegen.storage import Storage, lagged, row_offset, state_offsets
 from rnngen.codegen.tape import Duties, is_block_product
+from rnngen.codegen.temporaries import Temporaries
 from rnngen.ir import build
 from rnngen.ir.node import Node, Op
 from rnngen.ir.sweep import SEED, Sweep
 from rnngen.spec.model import Memory, Spec
 
-# Temporaries on the stack, in elements; the rest go to the workspace.
-_STACK_ELEMENTS, _LARGEST_ON_STACK = 1024, 128
 # Steps in each product before the loop. A block is a multiple of it.
 HOISTED_ROWS = 16
 
@@ -53,8 +52,7 @@ class _Writer:
         self.code = SweepCode(self.sweep, self.own.n_totals)
         self.prepare, self.finish = self._once_per_call(), self._once_per_call()
         self.step = Body(layout, names, self)
-        self.declarations: list[str] = []
-        self.stack_left = _STACK_ELEMENTS
+        self.temporaries = Temporaries()
         self.hoisted: dict[Node, Place] = {}
         self.panels: dict[tuple[Node, int], Place] = {}
 
@@ -65,7 +63,7 @@ class _Writer:
         return replace(
             self.code,
             prepare=self.prepare.lines,
-            step=self.declarations + self.step.lines,
+            step=self.temporaries.declarations + self.step.lines,
             finish=self.finish.lines,
             regions=self.own.close(),
             routines=self.names.new_routines(),
@@ -99,12 +97,9 @@ class _Writer:
         return (node.varying and self._stored(node)) or self.prepare.place(node)
 
     def allocate(self, node: Node) -> Place:
-        name, extent = self.names.fresh("a", node), self.layout.tight(node.size)
-        if node.size > min(self.stack_left, _LARGEST_ON_STACK):
-            return self.own.scratch.region.array(name, extent, self.layout.batch)
-        self.stack_left -= node.size
-        self.declarations.append(f"TEMPORARY({name}, {extent});")
-        return Place(name, self.layout.batch)
+        name, wide = self.names.fresh("a", node), self.layout.batch
+        place = self.temporaries.on_stack(name, node.size, wide)
+        return place or self.own.scratch.region.array(name, self.layout.tight(node.size), wide)
 
     def packed(self, matrix: Node, rows: int, columns: int) -> Place:
         if (matrix, rows) not in self.panels:
@@ -136,13 +131,9 @@ class BlockWriter(_Writer):
             if x and not (vector.op is Op.WINDOW and self.own.find(vector)):
                 y = self.hoisted[node] = self.own.scratch.slot(self.names.fresh("hoisted", node), m)
                 columns = self.prepare.place(build.transpose(matrix, m, k)).address()
-                call = products.multiply_apart(
-                    self.names,
-                    (y.address(), y.stride),
-                    (x.address(), x.stride, 1),
-                    (columns, m),
-                    (HOISTED_ROWS, k, m),
-                )
+                call = products.Multiply(
+                    (y.address(), y.stride), (x.address(), x.stride, 1), (columns, m), (HOISTED_ROWS, k, m)
+                ).apart(self.names)
                 self.code.before.append(f"for (ptrdiff_t t = 0; t < steps; t += {HOISTED_ROWS}) {call}")
 
     def _memory_stores(self) -> list[Store]:
@@ -200,15 +191,14 @@ class BlockWriter(_Writer):
         for total, outer in self.duties.outers:
             (a, b), (m, _, n) = map(rows_of, outer.args), outer.dims
             self.code.after.append(
-                products.multiply_apart(
-                    self.names,
+                products.Multiply(
                     (self.own.total_places[total].address(), n),
                     (a.address(step="0"), self.layout.tight(1), a.stride),
                     (b.address(step="0"), b.stride),
                     (m, "steps", n),
                     add=True,
                     kernel=products.total_kernel(self.layout, m, n),
-                )
+                ).apart(self.names)
             )
         return [Store(node, place) for node, place in extra.items()]
 
@@ -228,11 +218,9 @@ class RowWriter(_Writer):
         return super()._stored(node)
 
     def _write_steps(self) -> None:
-        offsets = state_offsets(self.sweep.memories)
         stores = []
         for write in self.sweep.writes:
-            memory = write.memory
-            offset = offsets[memory.name] + (memory.depth - write.last) * memory.size
+            offset = row_offset(self.sweep.memories, write.memory.name, write.last)
             stores.append(Store(write.value, Place("slopes", offset=offset, padded=False), add=True))
         self.step.emit(stores, needed=self.duties.step_roots[len(stores) :])
         # In rising order, so that each total overwrites what the one before it spilled.
@@ -241,9 +229,9 @@ class RowWriter(_Writer):
             for position, term in enumerate(total.args):
                 if is_block_product(term):
                     (a, b), (m, _, n) = (self.step.place(x).address() for x in term.args), term.dims
-                    call = products.multiply(
+                    call = products.Multiply(
                         (target.address(), n), (a, 1, 0), (b, 0), (m, 1, n), position > 0
                     )
-                    self.step.lines.append(call)
+                    self.step.lines.append(call.inline())
                 else:
                     self.step.emit([Store(term, target, add=position > 0)])

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnngen.codegen.learner.plan import padded
-from rnngen.codegen.places import Layout, Place
+from rnngen.codegen.places import Layout, Place, padded
 from rnngen.codegen.regions import Names
 from rnngen.errors import OptionError
 from rnngen.ir.node import Node, Op, walk
@@ -17,7 +16,6 @@ from rnngen.oracle.hyperdual import HyperDual
 from rnngen.oracle.primitives import PRIMITIVES
 from rnngen.runtime.arrays import Array
 
-WIDEST_VECTOR_BYTES = 64
 # A matrix is cut into bands of rows, whose sums fit the registers of AVX2.
 _TALLEST_BAND_BYTES = 384
 _LINE_LENGTH = 120
@@ -106,7 +104,7 @@ class Constants:
 
     def band_height(self, rows: int) -> int:
         bands = math.ceil(rows * self._layout.itemsize / _TALLEST_BAND_BYTES)
-        return padded(math.ceil(rows / bands), WIDEST_VECTOR_BYTES // self._layout.itemsize)
+        return padded(math.ceil(rows / bands), self._layout.most_lanes)
 
     def value(self, root: Node) -> Array:
         with np.errstate(all="ignore"):
@@ -141,5 +139,5 @@ def _sources(node: Node) -> str:
 
 def _padding(count: int, layout: Layout) -> str:
     """Each doubling of the lanes adds either no zeros, or half a vector of them."""
-    widths = [lanes for lanes in (2, 4, 8, 16) if lanes * layout.itemsize <= WIDEST_VECTOR_BYTES]
+    widths = [lanes for lanes in (2, 4, 8, 16) if lanes <= layout.most_lanes]
     return " ".join(f"FILL_{n}" for n in widths if padded(count, n) > padded(count, n // 2))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,6 @@ from rnngen.adaptive.memory import first_values
 from rnngen.adaptive.settings import by_weight, settle
 from rnngen.codegen.learner.plan import weight_offsets
 from rnngen.codegen.learner.source import learner_context
-from rnngen.codegen.source import render
 from rnngen.export.constants import table
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
@@ -39,22 +37,14 @@ class Learning:
         self.options = given
         self.settings = settle(spec, np.dtype(dtype), method, given)
         plan = self.settings.plan(spec, dtype)
-        self.context: dict[str, Any] = learner_context(spec, plan, "")
-        members = re.findall(
-            r"^ +(double|float) ([^;]*);", render("learner/memory.h.j2", **self.context), re.M
-        )
-        self.bytes = sum(
-            np.dtype(kind[0]).itemsize * int(length)
-            for kind, arrays in members
-            for length in re.findall(r"\[(\d+)\]", arrays)
-        )
+        self.context = learner_context(spec, plan)
+        self.bytes = sum((8 if kind == "double" else 4) * size for kind, _, size in self.context["members"])
 
         values = first_values(spec, self.settings, plan, self.free)
         # Some compilers take no infinity as a constant.
         largest = np.finfo(dtype).max
         values |= {side: np.clip(values[side], -largest, largest) for side in ("lower", "upper")}
-        kept: Any = self.context["kept"]
-        fields = [name for name in values if name in kept]
+        fields = [name for name in values if name in self.context["kept"]]
         # Each field of the struct, with how many elements to set. A setting that all share is stored once.
         self.counts = {name: len(values[name]) for name in fields}
         self.settings_tables = {

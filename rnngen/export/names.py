@@ -1,4 +1,4 @@
-"""Takes the name that a user wants for the files and symbols; gives files that bear it, or a refusal."""
+"""Takes the name that a user wants for the files and symbols; gives it back, or a refusal."""
 
 from __future__ import annotations
 
@@ -27,19 +27,6 @@ def check_name(name: object) -> str:
     if name.lower().endswith(_SELFTEST):
         raise _refusal(name, f"{name}.c would be the self-test of {name[: -len(_SELFTEST)]}")
     return name
-
-
-def named(text: str, stand_in: str, name: str) -> str:
-    """Puts `name` in the place of `stand_in`. A private identifier that a symbol would equal makes way."""
-
-    def renamed(text: str) -> str:
-        return text.replace(stand_in, name).replace(stand_in.upper(), name.upper())
-
-    words = set(re.findall(r"\b[A-Za-z]\w*_\w*", text))
-    symbols = {renamed(word) for word in words if word.lower().startswith(f"{stand_in}_")}
-    for clash in symbols & words:
-        text = re.sub(rf"\b{clash}\b", f"{clash}_private", text)
-    return renamed(text)
 
 
 def _refusal(name: str, cause: str) -> OptionError:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rnngen.codegen.learner.plan import padded
+from rnngen.codegen.places import padded
 from rnngen.ir.node import Node, Op
 from rnngen.runtime.arrays import Array
 
@@ -86,7 +86,7 @@ def state_bytes(sources: Sources, word: int = 4) -> int:
     """`word` is the size of a size_t."""
     itemsize, state = np.dtype(sources.dtype).itemsize, sources.state
     words = len(state.lines) * bool(state.rings) + sources.step.turns
-    size = (state.size + sources.step.scratch) * itemsize
+    size = (state.size + sources.step.temporaries.scratch) * itemsize
     return padded(padded(size, word) + words * word, max(word, itemsize)) if words else size
 
 
@@ -98,7 +98,7 @@ def costs(sources: Sources, name: str) -> Report:
     if sources.jacobians:
         code += _code_bytes(sources.jacobians.nodes)
         x, u, y = max(spec.n_state, 1), max(spec.n_inputs, 1), spec.n_outputs
-        ram[f"{name}_linear"] = ((x + y) * (x + u + 1) + sources.jacobians.scratch) * itemsize
+        ram[f"{name}_linear"] = ((x + y) * (x + u + 1) + sources.jacobians.temporaries.scratch) * itemsize
     if sources.learning:
         context = sources.learning.context
         flash += sum(map(len, context["code"].tables.values())) * itemsize
@@ -107,7 +107,7 @@ def costs(sources: Sources, name: str) -> Report:
     scalings = sum(table.count for part in (sources.inputs, sources.outputs) for table in part.values())
     operations = _operations(sources.step.nodes) + Counter({"other": scalings})
     ordered = {name: operations[name] for name in ("multiply-adds", *_FUNCTIONS, "other") if operations[name]}
-    stack, outputs = sources.step.stack * itemsize + _FRAMES_BYTES, sources.model.output_names
+    stack, outputs = sources.step.temporaries.stack * itemsize + _FRAMES_BYTES, sources.model.output_names
     return Report(sources.dtype, flash, round(code, -2), ram, stack, ordered or {"other": 0}, outputs)
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.codegen.source import render
+from rnngen.codegen.render import render_named
 from rnngen.errors import OptionError
-from rnngen.export import names
 from rnngen.export.constants import Table, table
 from rnngen.export.step import StepWriter
 from rnngen.fitting.parts import Scaling
@@ -59,14 +57,10 @@ class Sources:
 
     def texts(self, name: str, templates: Mapping[str, str], **more: object) -> dict[str, str]:
         """`templates` gives each file's template, by what follows `name` in the file's own name."""
-        # With a stand-in that no other text can hold, a clash with the real name shows.
-        stand_in = f"name{secrets.token_hex(8)}"
-        context = self._context(stand_in) | more
-        texts = [render(f"export/{template}", **context) for template in templates.values()]
-        texts = names.named("\0".join(texts), stand_in, name).split("\0")
+        texts = render_named((f"export/{file}" for file in templates.values()), name, self._context() | more)
         return {name + end: text for end, text in zip(templates, texts, strict=True)}
 
-    def _context(self, prefix: str) -> dict[str, Any]:
+    def _context(self) -> dict[str, Any]:
         learner = self.learning.context if self.learning else {}
         nodes = [*self.step.nodes, *(self.jacobians.nodes if self.jacobians else ())]
         functions = {node.name for node in nodes if node.op is Op.MAP and node.varying}
@@ -75,8 +69,6 @@ class Sources:
             "model": self.model,
             "spec": self.model.spec,
             "mark": MARK,
-            "prefix": prefix,
-            "PREFIX": prefix.upper(),
             "dtype": self.dtype,
             "batch": False,
             "functions": functions | {"abs"} | learner.get("functions", set()),

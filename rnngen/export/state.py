@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rnngen.codegen.learner.plan import padded
-from rnngen.codegen.places import Place, offset_by
+from rnngen.codegen.places import Place, offset_by, padded
 from rnngen.ir.node import Node
 from rnngen.spec.model import Memory
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from rnngen.codegen import products
 from rnngen.codegen.body import Body, Store
 from rnngen.codegen.captions import comment
-from rnngen.codegen.learner.plan import padded
 from rnngen.codegen.lower import Program, Rule, lower
 from rnngen.codegen.places import Layout, Place
 from rnngen.codegen.regions import Caption, Names
-from rnngen.codegen.storage import state_offsets
+from rnngen.codegen.storage import row_offset
+from rnngen.codegen.temporaries import Temporaries
 from rnngen.derive.recursions import needs_guards
 from rnngen.derive.tangent import Tangent
-from rnngen.export.constants import WIDEST_VECTOR_BYTES, Constants
+from rnngen.export.constants import Constants
 from rnngen.export.state import Line, StateLayout
 from rnngen.ir import build
 from rnngen.ir.node import Node, Op, walk
@@ -32,14 +32,12 @@ _SMALLEST_TURNED_BYTES = 24 * 1024
 
 @dataclass
 class Code:
-    """One C function. `stack` and `scratch` count reals; the stack's are those of a one-lane target."""
+    """One C function."""
 
-    declarations: list[str] = field(default_factory=list)
+    temporaries: Temporaries
     statements: list[str] = field(default_factory=list)
     per_column: list[str] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
-    stack: int = 0
-    scratch: int = 0
     turns: bool = False
 
 
@@ -55,20 +53,13 @@ class _FixedBody(Body):
             super()._operation(node)
             return
         m, k, _ = node.dims
-        matrix = self._writer.packed(node.args[0], m, k).address()
-        x, *addend = (self.place(arg).address() for arg in node.args[1:])
-        arrays = f"{self.result(node).address()}, {matrix}, {x}, {[x, *addend][-1]}"
-        shape = f"{int(bool(addend))}, {m}, {k}, {self._writer.constants.band_height(m)}"
+        arrays = products.packed_operands(self, node)
+        shape = f"{int(len(node.args) > 2)}, {m}, {k}, {self._writer.constants.band_height(m)}"
         if m * k * self.layout.itemsize < _SMALLEST_TURNED_BYTES:
             self.lines.append(f"bands_times({arrays}, {shape}, 0);")
             return
         self._writer.code.turns = True
-        routine = self.names.routine(
-            "product",
-            "real *restrict y, const real *matrix, const real *x, const real *addend, int turn",
-            f"bands_times(y, matrix, x, addend, {shape}, turn);",
-        )
-        self.lines.append(f"{routine}({arrays}, turn);")
+        self.lines.append(f"{products.packed_apart(self.names, 'bands_times', shape)}({arrays}, turn);")
 
 
 class _Writer:
@@ -76,7 +67,8 @@ class _Writer:
 
     def __init__(self, layout: Layout, names: Names, constants: Constants, windows: Mapping[Node, Place]):
         self.layout, self.names, self.constants, self._windows = layout, names, constants, windows
-        self.code = Code()
+        room = STACK_BYTES // layout.itemsize
+        self.code = Code(Temporaries(room, room, layout.most_lanes, cleared=True))
         self.body = _FixedBody(self)
 
     def has(self, node: Node) -> bool:
@@ -91,14 +83,7 @@ class _Writer:
         return self.temporary(self.names.fresh("a", node), node.size)
 
     def temporary(self, name: str, size: int) -> Place:
-        code, most_lanes = self.code, WIDEST_VECTOR_BYTES // self.layout.itemsize
-        if (code.stack + size) * self.layout.itemsize <= STACK_BYTES:
-            code.stack += size
-            code.declarations.append(f"TEMPORARY({name}, {size}); clear_tail({name}, {size});")
-        else:
-            code.declarations.append(f"real *const {name} = scratch + {code.scratch};")
-            code.scratch += padded(size, most_lanes) + most_lanes
-        return Place(name)
+        return self.code.temporaries.array(name, size)
 
     def packed(self, matrix: Node, rows: int, columns: int) -> Place:
         return self.constants.matrix(matrix, rows, columns)
@@ -126,9 +111,7 @@ class StepWriter:
         nodes = walk(self._program.roots)
         self.reads_targets = any(node.name == TARGET for node in nodes)
         self._windows = [node for node in nodes if node.op is Op.WINDOW]
-        self.state = StateLayout(
-            self.spec.memories, self._windows, WIDEST_VECTOR_BYTES // self.layout.itemsize
-        )
+        self.state = StateLayout(self.spec.memories, self._windows, self.layout.most_lanes)
 
     def advance(self) -> Code:
         """Leaves the outputs in `y`, and each memory's new value in the state."""
@@ -157,14 +140,14 @@ class StepWriter:
 
         For each column, `slopes` gets their derivatives along `seed`, which is a state and then inputs.
         """
-        spec, offsets = self.spec, state_offsets(self.spec.memories)
+        spec = self.spec
         free = Program({FORWARD: self._sweep}, {}).rewritten(_without_targets).sweeps[FORWARD]
         assert free.output
         values = build.concat([*_flat_state(free.writes), free.output])
 
         def of_leaf(leaf: Node) -> Node | None:
             if leaf.op is Op.WINDOW:
-                return build.source(SEED, SEED, _flat_offset(spec, offsets, leaf), leaf.size)
+                return build.source(SEED, SEED, _flat_offset(spec, leaf), leaf.size)
             return (
                 build.source(SEED, SEED, spec.n_state + leaf.dims[0], leaf.size)
                 if leaf.name == INPUT
@@ -181,7 +164,7 @@ class StepWriter:
         factors = [arg for node in nodes if node in linear for arg in node.args if arg not in linear]
 
         windows = [node for node in nodes if node.op is Op.WINDOW]
-        writer = self._writer({x: Place("x", offset=_flat_offset(spec, offsets, x)) for x in windows})
+        writer = self._writer({x: Place("x", offset=_flat_offset(spec, x)) for x in windows})
         for name, size in ((INPUT, spec.n_inputs), ("x", spec.n_state), (SEED, spec.n_state + spec.n_inputs)):
             writer.temporary(name, size + 1)
         writer.body.emit([Store(values, writer.temporary("values", values.size))], needed=factors)
@@ -228,9 +211,8 @@ def _flat_state(writes: Sequence[Write]) -> list[Node]:
     return parts
 
 
-def _flat_offset(spec: Spec, offsets: Mapping[str, int], window: Node) -> int:
-    memory = next(memory for memory in spec.memories if memory.name == window.label)
-    return offsets[memory.name] + (memory.depth - window.dims[1]) * memory.size
+def _flat_offset(spec: Spec, window: Node) -> int:
+    return row_offset(spec.memories, window.label, window.dims[1])
 
 
 def _remember(line: Line, value: Place) -> list[str]:

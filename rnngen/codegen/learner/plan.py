@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from rnngen.codegen.places import padded
 from rnngen.spec.model import Spec
 
-# The most lanes that a vector can have. Arrays are padded to it, so that their sizes suit every target.
-MOST_LANES = 16
 # The covariance is a triangle, stored in groups of this many columns of one height.
 GROUP = 4
 
@@ -21,10 +20,6 @@ class Plan:
     covariance: str = ""
     adaptation: str = ""  # of the rates: "", "shared" or "each"
     second_order: tuple[str, ...] = ()  # parameters that learn through the previous update
-
-
-def padded(count: int, multiple: int = MOST_LANES) -> int:
-    return -(-count // multiple) * multiple
 
 
 def free_count(spec: Spec) -> int:

@@ -6,18 +6,13 @@ learner/memory.h.j2 declares what a learner keeps, and learner/sample.c.j2 learn
 from __future__ import annotations
 
 import math
+from typing import Any
 
-from rnngen.codegen.learner.plan import (
-    GROUP,
-    MOST_LANES,
-    Plan,
-    column_heights,
-    free_count,
-    padded,
-    weight_offsets,
-)
+from rnngen.codegen.learner.plan import GROUP, Plan, column_heights, free_count, weight_offsets
 from rnngen.codegen.learner.step import StepWriter
-from rnngen.codegen.source import Source, render
+from rnngen.codegen.places import MOST_LANES, padded
+from rnngen.codegen.render import render_named
+from rnngen.codegen.source import Source
 from rnngen.derive.measurements import measurements
 from rnngen.derive.sensitivity import sensitivity
 from rnngen.ir import build
@@ -26,12 +21,12 @@ from rnngen.spec.model import Spec
 
 
 def generate(spec: Spec, plan: Plan, prefix: str) -> Source:
-    context = learner_context(spec, plan, prefix)
-    declarations = render("learner/declarations.h.j2", **context)
-    return Source(render("learner/library.c.j2", **context), declarations, declarations)
+    templates = "learner/library.c.j2", "learner/declarations.h.j2"
+    code, declarations = render_named(templates, prefix, learner_context(spec, plan))
+    return Source(code, declarations, declarations)
 
 
-def learner_context(spec: Spec, plan: Plan, prefix: str) -> dict[str, object]:
+def learner_context(spec: Spec, plan: Plan) -> dict[str, Any]:
     """All that the templates in learner/ take."""
     step, free, offsets = translate(spec), free_count(spec), weight_offsets(spec)
     quantities, outputs = measurements(step) if plan.method == "ekf" else (build.sum_of(step.loss), [])
@@ -48,8 +43,8 @@ def learner_context(spec: Spec, plan: Plan, prefix: str) -> dict[str, object]:
     }
     if any(math.isfinite(bound) for p in spec.parameters if not p.fixed for bound in (p.lower, p.upper)):
         kept |= {"lower": columns, "upper": columns}
-    scratch = {"rows": recursion.rows.size * columns, "change": columns, "scratch": code.scratch}
-    triangle = 0
+    scratch = {"rows": recursion.rows.size * columns, "change": columns, "scratch": code.temporaries.scratch}
+    wide = {}  # in double, whatever the dtype
     if plan.method == "rtrl":
         kept["rate"] = columns
         if plan.adaptation:
@@ -58,22 +53,24 @@ def learner_context(spec: Spec, plan: Plan, prefix: str) -> dict[str, object]:
             kept |= {"theta": len(gains), "echo": len(gains) * columns}
     elif plan.covariance == "dense":
         kept |= {"r": spec.n_outputs, "q": columns}
-        triangle = sum(column_heights(free, 1))
+        wide = {"half": sum(column_heights(free, 1))}
+        wide |= dict.fromkeys(("pending", "wide_row", "wide_gain", "column_sums"), columns)
     else:
         kept |= {"r": spec.n_outputs, "d": columns, "factor": sum(column_heights(free, MOST_LANES))}
         kept |= {"q": columns} if plan.covariance == "noisy" else {}
         scratch["gain"] = columns
+    real = "double" if plan.dtype == "float64" else "float"
+    members = [("double", name, size) for name, size in wide.items()]
+    members += [(real, name, padded(size)) for name, size in (kept | scratch).items() if size]
     return {
         "spec": spec,
         "plan": plan,
-        "prefix": prefix,
         "dtype": plan.dtype,
         "batch": False,
         "functions": code.functions | {"min", "max"},
         "code": code,
-        "kept": {name: padded(size) for name, size in kept.items() if size},
-        "scratch": {name: padded(size) for name, size in scratch.items() if size},
-        "triangle": triangle,
+        "members": members,
+        "kept": {name for name, size in kept.items() if size},
         "free": free,
         "columns": columns,
         "moving": moving,

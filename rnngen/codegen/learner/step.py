@@ -11,31 +11,29 @@ from dataclasses import dataclass, field
 from rnngen.codegen.body import Invariants, Store
 from rnngen.codegen.learner.bodies import TangentBody, TangentLayout, ValueBody
 from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns
-from rnngen.codegen.learner.plan import MOST_LANES, free_count, padded, weight_offsets
-from rnngen.codegen.places import Layout, Place
+from rnngen.codegen.learner.plan import free_count, weight_offsets
+from rnngen.codegen.places import Layout, Place, padded
 from rnngen.codegen.products import strided
 from rnngen.codegen.regions import Names
-from rnngen.codegen.storage import state_offsets
+from rnngen.codegen.storage import row_offset, state_offsets
+from rnngen.codegen.temporaries import Temporaries
 from rnngen.derive.sensitivity import Sensitivity
 from rnngen.ir import build
 from rnngen.ir.node import WEIGHTS, Node, Op, walk
 from rnngen.ir.sweep import TANGENT
 from rnngen.spec.model import Memory, Spec
 
-# Temporaries on the stack, in elements; the rest go to the learner's scratch.
-_STACK_ELEMENTS, _LARGEST_ON_STACK = 1024, 128
 # In derivatives. Past this, unrolling the loop over the weights outgrows the instruction cache.
 _LARGEST_UNROLLED = 300
 
 
 @dataclass
 class StepCode:
-    declarations: list[str] = field(default_factory=list)
+    temporaries: Temporaries = field(default_factory=Temporaries)
     values: list[str] = field(default_factory=list)
     tangents: list[str] = field(default_factory=list)  # for the weights from `column` on
     advance: list[str] = field(default_factory=list)
     tables: dict[str, list[int]] = field(default_factory=dict)
-    scratch: int = 0
     unrolled: bool = False
     functions: set[str] = field(default_factory=set)
 
@@ -51,7 +49,6 @@ class StepWriter:
         moving = sum(memory.size * memory.depth for memory in recursion.tangents)
         self.code.unrolled = self.count * (moving + recursion.rows.size) <= _LARGEST_UNROLLED
         self.assembled: dict[Node, Place] = {}
-        self.stack_left = _STACK_ELEMENTS
         self.linear: set[Node] = set()
         self.values = ValueBody(
             Layout(False, dtype), self.names, Invariants(self._known, self._allocate_value)
@@ -121,17 +118,7 @@ class StepWriter:
         return Place(node.name, offset=self.weights[node.label] if node.name == WEIGHTS else node.dims[0])
 
     def _allocate_value(self, node: Node) -> Place:
-        return self._temporary(node.size, wide=False)
-
-    def _temporary(self, size: int, wide: bool) -> Place:
-        name = self.names.fresh("a")
-        if size <= min(self.stack_left, _LARGEST_ON_STACK):
-            self.stack_left -= size
-            self.code.declarations.append(f"TEMPORARY({name}, {size}{' * LANES' * wide});")
-        else:
-            self.code.declarations.append(f"real *const {name} = scratch + {self.code.scratch};")
-            self.code.scratch += size * MOST_LANES if wide else padded(size) + MOST_LANES
-        return Place(name, wide)
+        return self.code.temporaries.array(self.names.fresh("a"), node.size)
 
     def has(self, node: Node) -> bool:
         return node not in self.linear or not node.args
@@ -150,7 +137,7 @@ class StepWriter:
         return Place(f"{name} + column", wide=True)
 
     def allocate(self, node: Node) -> Place:
-        return self._temporary(node.size, wide=True)
+        return self.code.temporaries.array(self.names.fresh("a"), node.size, wide=True)
 
     def packed(self, matrix: Node, rows: int, columns: int) -> Place:
         raise AssertionError("a learner packs nothing")
@@ -171,9 +158,7 @@ def _origins(node: Node) -> list[tuple[Node, int]]:
 
 
 def _past(array: str, memories: Sequence[Memory], window: Node, wide: bool) -> Place:
-    memory = next(memory for memory in memories if memory.name == window.label)
-    oldest = (memory.depth - window.dims[1]) * memory.size
-    return Place(array, wide, state_offsets(memories)[memory.name] + oldest)
+    return Place(array, wide, row_offset(memories, window.label, window.dims[1]))
 
 
 def _push(array: str, fresh: Mapping[Memory, Place], wide: bool) -> list[str]:
