@@ -1,6 +1,7 @@
 """Takes a spec; gives a model with scaling and a first state, and its export as Python functions."""
 
 import ctypes
+import re
 
 import numpy as np
 from toolchains import find_toolchain, native_flag
@@ -50,9 +51,17 @@ class Exported:
 
     def __init__(self, model, folder, **options):
         self.report = model.export(folder, "m", **{"drift_steps": 0} | options)
-        self.model, self.dtype = model, np.dtype(self.report.dtype)
-        flags = ("-O1", native_flag(), "-shared", "-fPIC")
-        self._library = ctypes.CDLL(str(find_toolchain("gcc").link(folder / "m.so", *flags, folder / "m.c")))
+        self.load(model, self.report.dtype, folder, "gcc", "-O1", native_flag())
+
+    def load(self, model, dtype, folder, toolchain, *flags):
+        self.model, self.dtype = model, np.dtype(dtype)
+        kinds = re.findall(r"^} m_(\w+);", (folder / "m.h").read_text(), re.M)
+        sizes = "".join(f"size_t m_{kind}_bytes(void) {{ return sizeof(m_{kind}); }}\n" for kind in kinds)
+        (folder / "sized.c").write_text(f'#include "m.c"\n{sizes}')
+        library = find_toolchain(toolchain).link(
+            folder / "m.so", *flags, "-shared", "-fPIC", folder / "sized.c"
+        )
+        self._library = ctypes.CDLL(str(library))
 
     def __getattr__(self, name):
         def pointer(x):
@@ -65,8 +74,8 @@ class Exported:
         return lambda *arguments: getattr(self._library, f"m_{name}")(*map(pointer, arguments))
 
     def struct(self, kind):
-        """Full of NaN, and with room for a 64-bit target's wider counters."""
-        return np.full(2 * self.report.ram[f"m_{kind}"] // self.dtype.itemsize, np.nan, self.dtype)
+        """Of the exact size, and full of NaN."""
+        return np.full(getattr(self, f"{kind}_bytes")() // self.dtype.itemsize, np.nan, self.dtype)
 
     def started(self):
         state = self.struct("state")

@@ -6,6 +6,7 @@ by a random constant, so that no exact tie is left to rounding.
 """
 
 import random
+import re
 
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17)
 
@@ -66,8 +67,17 @@ LOSSES = (
 )
 
 
-def random_spec(seed):
-    return _Writer(seed).text()
+# Names that mean something else to C, libm, sympy or the generated code.
+AWKWARD = """
+int double float static void main struct const goto register restrict inline sizeof switch case auto
+erf gamma y0 y1 j0 floor pow fma fabs memcpy errno NAN NULL INFINITY I E S N O beta state real vec work
+w v t i steps LANES BLOCK STATE tape scratch shared totals forward backward scale error loss _x __y é λ 速度
+""".split()  # noqa: SIM905
+
+
+def random_spec(seed, rare=False):
+    """`rare` adds the forms that few specs have, awkward names, wide signals and long delays."""
+    return (_RareWriter if rare else _Writer)(seed).text()
 
 
 class _Writer:
@@ -123,11 +133,14 @@ class _Writer:
             "equations": {f'"{name}"': f'"{text}"' for name, text in equations},
             "loss": {name: f'"{text}"' for name, text in losses.items()},
         }
-        lines = [f'name = "random{self.seed}"', *(["sample_time = 0.2"] if self.continuous else [])]
+        lines = [f'name = "random{self.seed}"', *self.settings()]
         for title, table in tables.items():
             if table:
                 lines += ["", f"[{title}]", *(f"{key} = {value}" for key, value in table.items())]
         return "\n".join(lines) + "\n"
+
+    def settings(self):
+        return ["sample_time = 0.2"] if self.continuous else []
 
     def define(self, name, n, text):
         self.equations[name] = text
@@ -252,4 +265,91 @@ class _Writer:
             forms.append(lambda: f"concat({self.vector(cut, depth)}, {self.vector(n - cut, depth)})")
             forms.append(lambda: f"concat(zeros({cut}), {self.vector(n - cut, depth)})")
             forms.append(lambda: f"concat({self.scalar(0)}, {self.vector(n - 1, depth)})")
+        return f"({pick.choice(forms)()})"
+
+
+class _RareWriter(_Writer):
+    def __init__(self, seed):
+        super().__init__(seed)
+        pick, self.families = self.random, 0
+        if pick.random() < 0.15:
+            self.states["h0"] = pick.choice((24, 31, 33, 40, 65, 70))
+        self.forgets = bool(self.inputs) and pick.random() < 0.12
+        if self.forgets:
+            self.states, self.controlled, self.continuous, self.present = {}, {}, {}, dict(self.inputs)
+            self.define("f", 3, self.vector(3, 2))
+
+    def text(self):
+        text, pick = super().text(), self.random
+        names = sorted(set(re.findall(r"\b[uyhxqscp]\d+\b", text)))
+        # A family's index is i, and y0 or y1 may be in use.
+        free = [name for name in AWKWARD if name not in (*names, "i")]
+        count = min(len(names), len(free), pick.choice((0, 3, 30)))
+        renamed = dict(zip(pick.sample(names, count), pick.sample(free, count), strict=True))
+        text = re.sub(r"^(\w+) =", r'"\1" =', text, flags=re.M)
+        return re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), text)
+
+    def settings(self):
+        return [
+            *super().settings(),
+            *(["substeps = 2"] if self.continuous and self.random.random() < 0.3 else []),
+        ]
+
+    def parameter(self, *shape):
+        name = super().parameter(*shape)
+        if self.random.random() < 0.05:
+            self.parameters[name] = f"{{ shape = {list(shape)}, fixed = true }}"
+        return name
+
+    def signal(self):
+        pick = self.random
+        if self.forgets:
+            name, n = pick.choice(list(self.inputs.items()))
+            return pick.choice((pick.choice(list(self.present.items())), (f"taps({name}, 0, 2)", 3 * n)))
+        if pick.random() > 0.04:
+            return super().signal()
+        name, n = pick.choice(list((self.inputs | self.outputs | self.states).items()))
+        if n > 3 or pick.random() < 0.5:
+            return f"{name}(k-{pick.choice((9, 17, 33, 64, 65, 129))})", n
+        source, count = (
+            pick.choice((name, f"target({name})" if name in self.outputs else name)),
+            pick.randint(5, 20),
+        )
+        return f"taps({source}, 2, {count + 1})", n * count
+
+    def vector(self, n, depth):
+        pick = self.random
+        if depth == 0 or pick.random() > 0.12:
+            return super().vector(n, depth)
+        a, m = self.vector(n, depth - 1), pick.choice(WIDTHS[:5])
+
+        def named(text):
+            name = f"c{len(self.equations)}"
+            self.equations[name] = text
+            return name
+
+        def family():
+            self.families += 1
+            weights, layer = f"F{self.families}", f"g{self.families}"
+            self.parameters[f'"{weights}[i] for i in range(gain)"'] = [n, n]
+            self.equations[f"{layer}[i] for i in range(gain)"] = (
+                f"tanh({weights}[i] @ ({a} if i == 0 else {layer}[i-1]))"
+            )
+            return f"mean({layer}[i] for i in range(gain))"
+
+        forms = (
+            family,
+            lambda: f"where(-0.137 < {a} < 0.219 or not {self.leaf(n)} <= 0.411, {self.leaf(n)}, 0.2)",
+            lambda: f"where({a} != 7 and {self.leaf(n)} > -0.173, {self.leaf(n)}, {self.parameter(n)})",
+            lambda: f"where({self.leaf(n)} == 7, 1, {a})",
+            lambda: f"{self.parameter(n, 3)} @ [{self.scalar(0)}, 0.5, {a}[-1]]",
+            lambda: f"{self.parameter(n, 2)} @ ([[{a}[0], 0.5], [{self.scalar(0)}, 0]] @ {self.leaf(2)})",
+            lambda: f"{named(self.matrix(n, m, 0))} @ {self.leaf(m)} + {a}",
+            lambda: f"{named(self.matrix(m, n, 0))}[{pick.randrange(m)}, :] * {a}",
+            lambda: f"{self.matrix(n, m, 0)}[:, -1] - {a}",
+            lambda: f"mean({self.matrix(n, m, 0)} @ {self.matrix(m, n, 0)}, 0) + {a}",
+            lambda: f"sum({self.matrix(m, n, 0)}) / {m * n} + {a}",
+            lambda: f"concat({a}[0:0], {a}) + {self.parameter(n, 0)} @ zeros(0)",
+            lambda: f"sin(pi * {a} / (gain + 7 // 2 % 2))",
+        )
         return f"({pick.choice(forms)()})"
