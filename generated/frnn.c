@@ -118,6 +118,12 @@ typedef uint64_t vec_bits __attribute__((vector_size(RNNGEN_VECTOR_BYTES)));
 #endif
 #define RNNGEN_SAME(lane, x) x
 #define RNNGEN_PARTNER(lane, distance) (lane ^ distance)
+/* Each lane takes element pick(lane, n) of a and b, end to end. n is a constant. */
+#ifdef __clang__
+#define MIX(a, b, pick, n) __builtin_shufflevector(a, b, RNNGEN_EACH(pick, n))
+#else
+#define MIX(a, b, pick, n) __builtin_shuffle(a, b, (vec_bits){RNNGEN_EACH(pick, n)})
+#endif
 
 INLINE vec v_load(const real *p) { return *(const vec_unaligned *)p; }
 INLINE void v_store(real *p, vec x) { *(vec_unaligned *)p = x; }
@@ -146,18 +152,12 @@ INLINE vec v_head(vec x, int n) {
 
 /* The sum of the lanes, in every lane. */
 INLINE vec v_sum(vec x) {
-#ifdef __clang__
-#define RNNGEN_FOLD(distance) x += __builtin_shufflevector(x, x, RNNGEN_EACH(RNNGEN_PARTNER, distance));
-#else
-#define RNNGEN_FOLD(distance) \
-    { const vec_bits partner = {RNNGEN_EACH(RNNGEN_PARTNER, distance)}; x += __builtin_shuffle(x, partner); }
-#endif
-    RNNGEN_FOLD(1)
+    x += MIX(x, x, RNNGEN_PARTNER, 1);
 #if LANES > 2
-    RNNGEN_FOLD(2)
+    x += MIX(x, x, RNNGEN_PARTNER, 2);
 #endif
 #if LANES > 4
-    RNNGEN_FOLD(4)
+    x += MIX(x, x, RNNGEN_PARTNER, 4);
 #endif
     return x;
 }
@@ -504,6 +504,19 @@ INLINE void multiply_tile(real *c, ptrdiff_t c_row, const real *a, ptrdiff_t a_r
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
+/* A load that spans two recent stores stalls until both have finished. These two take p to be n elements into
+   an array, and touch only its whole vectors. v_append fills the rest of p's vector from the start of x. */
+#if LANES > 1
+#define WHOLE(p, n) ((p) - (n) % LANES)
+#define LANE_ACROSS(lane, n) (lane + (n) % LANES)
+#define LANE_APPENDED(lane, n) (lane < (n) % LANES ? lane : LANES + lane - (n) % LANES)
+#define v_load_across(p, n) MIX(v_load(WHOLE(p, n)), v_load(WHOLE(p, n) + LANES), LANE_ACROSS, n)
+#define v_append(p, n, x) if ((n) % LANES) v_store(WHOLE(p, n), MIX(v_load(WHOLE(p, n)), x, LANE_APPENDED, n))
+#else
+#define v_load_across(p, n) v_load(p)
+#define v_append(p, n, x) (void)0
+#endif
+
 /* Touches nothing past the n reals. A call to memcpy costs more than a short copy. */
 INLINE void copy_exactly(real *restrict to, const real *restrict from, int n) {
     if (n < LANES || n > 32 * LANES) {
@@ -749,8 +762,9 @@ NOINLINE void backward_block(const real *restrict shared, const real *restrict w
         const vec t31 = v_splat(*(forward2_z(t))) - v_splat(*(FORWARD_TARGET(t)));
         const vec t32_error_y = v_guard(t31, v_splat(*(FORWARD_SCALE(t))));
         const vec t33_delta_y = v_guard(t32_error_y, v_splat(*(FORWARD_SCALE(t))));
-        *(a34) = v_first(t33_delta_y);
-        UNROLL for (int i = 0; i < 4; i += LANES) v_store(a34 + i + 1, v_splat(0.0));
+        UNROLL for (int i = PAD(0) - 0; i < 1; i += LANES) v_store(a34 + i, t33_delta_y);
+        v_append(a34 + 1, 1, v_splat(0.0));
+        UNROLL for (int i = PAD(1) - 1; i < 4; i += LANES) v_store(a34 + i + 1, v_splat(0.0));
         /* delta{z(k)} = delta{x(k+1)} + [delta{y(k)}; zeros(4)] */
         /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
         UNROLL for (int i = 0; i < 5; i += LANES) {
@@ -906,8 +920,9 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
             const vec t61_delta_s = t60 * v_load(backward4_delta_z(t) + i);
             v_store(factor53_delta_s(t) + i, t61_delta_s);
         }
-        *(a62) = v_first(t58_Psi_delta_y);
-        UNROLL for (int i = 0; i < 4; i += LANES) v_store(a62 + i + 1, v_splat(0.0));
+        UNROLL for (int i = PAD(0) - 0; i < 1; i += LANES) v_store(a62 + i, t58_Psi_delta_y);
+        v_append(a62 + 1, 1, v_splat(0.0));
+        UNROLL for (int i = PAD(1) - 1; i < 4; i += LANES) v_store(a62 + i + 1, v_splat(0.0));
         /* Psi{delta{z(k)}} = Psi{delta{x(k+1)}} + [Psi{delta{y(k)}}; zeros(4)] */
         /* Psi{delta{s(k)}} = -2 * delta{z(k)} * z(k) * Psi{z(k)} + (1 - z(k)^2) * Psi{delta{z(k)}} */
         UNROLL for (int i = 0; i < 5; i += LANES) {
@@ -991,8 +1006,9 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
         /* Psi{delta{y(k)}} = Psi{y(k)} * scale{y(k)} * scale{y(k)} */
         const vec t78 = v_guard(v_splat(*(tangent5_z(t))), v_splat(*(FORWARD_SCALE(t))));
         const vec t79_Psi_delta_y = v_guard(t78, v_splat(*(FORWARD_SCALE(t))));
-        *(a80) = v_first(t79_Psi_delta_y);
-        UNROLL for (int i = 0; i < 4; i += LANES) v_store(a80 + i + 1, v_splat(0.0));
+        UNROLL for (int i = PAD(0) - 0; i < 1; i += LANES) v_store(a80 + i, t79_Psi_delta_y);
+        v_append(a80 + 1, 1, v_splat(0.0));
+        UNROLL for (int i = PAD(1) - 1; i < 4; i += LANES) v_store(a80 + i + 1, v_splat(0.0));
         /* gamma{z(k)} = gamma{x(k+1)} + [Psi{delta{y(k)}}; zeros(4)] */
         /* gamma{s(k)} = (1 - z(k)^2) * gamma{z(k)} */
         UNROLL for (int i = 0; i < 5; i += LANES) {
@@ -1056,8 +1072,9 @@ INLINE void local_row(const real *restrict shared, const real *restrict w, real 
     TEMPORARY(a94, 5);
     TEMPORARY(a95, 5);
     const vec t87 = v_guard(v_splat(*(seed + 5)), v_splat(*(FORWARD_SCALE(t))));
-    *(a88) = v_first(t87);
-    UNROLL for (int i = 0; i < 4; i += LANES) v_store(a88 + i + 1, v_splat(0.0));
+    UNROLL for (int i = PAD(0) - 0; i < 1; i += LANES) v_store(a88 + i, t87);
+    v_append(a88 + 1, 1, v_splat(0.0));
+    UNROLL for (int i = PAD(1) - 1; i < 4; i += LANES) v_store(a88 + i + 1, v_splat(0.0));
     UNROLL for (int i = 0; i < 5; i += LANES) {
         const vec t90 = v_fma(-v_load(forward2_z(t) + i), v_load(forward2_z(t) + i), v_splat(1.0));
         const vec t91 = v_load(a88 + i) + v_load(seed + i);

@@ -118,6 +118,12 @@ typedef uint64_t vec_bits __attribute__((vector_size(RNNGEN_VECTOR_BYTES)));
 #endif
 #define RNNGEN_SAME(lane, x) x
 #define RNNGEN_PARTNER(lane, distance) (lane ^ distance)
+/* Each lane takes element pick(lane, n) of a and b, end to end. n is a constant. */
+#ifdef __clang__
+#define MIX(a, b, pick, n) __builtin_shufflevector(a, b, RNNGEN_EACH(pick, n))
+#else
+#define MIX(a, b, pick, n) __builtin_shuffle(a, b, (vec_bits){RNNGEN_EACH(pick, n)})
+#endif
 
 INLINE vec v_load(const real *p) { return *(const vec_unaligned *)p; }
 INLINE void v_store(real *p, vec x) { *(vec_unaligned *)p = x; }
@@ -146,18 +152,12 @@ INLINE vec v_head(vec x, int n) {
 
 /* The sum of the lanes, in every lane. */
 INLINE vec v_sum(vec x) {
-#ifdef __clang__
-#define RNNGEN_FOLD(distance) x += __builtin_shufflevector(x, x, RNNGEN_EACH(RNNGEN_PARTNER, distance));
-#else
-#define RNNGEN_FOLD(distance) \
-    { const vec_bits partner = {RNNGEN_EACH(RNNGEN_PARTNER, distance)}; x += __builtin_shuffle(x, partner); }
-#endif
-    RNNGEN_FOLD(1)
+    x += MIX(x, x, RNNGEN_PARTNER, 1);
 #if LANES > 2
-    RNNGEN_FOLD(2)
+    x += MIX(x, x, RNNGEN_PARTNER, 2);
 #endif
 #if LANES > 4
-    RNNGEN_FOLD(4)
+    x += MIX(x, x, RNNGEN_PARTNER, 4);
 #endif
     return x;
 }
@@ -502,6 +502,19 @@ INLINE void multiply_tile(real *c, ptrdiff_t c_row, const real *a, ptrdiff_t a_r
 /* Lanes past a signal's end hold anything, and reach no result. */
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+/* A load that spans two recent stores stalls until both have finished. These two take p to be n elements into
+   an array, and touch only its whole vectors. v_append fills the rest of p's vector from the start of x. */
+#if LANES > 1
+#define WHOLE(p, n) ((p) - (n) % LANES)
+#define LANE_ACROSS(lane, n) (lane + (n) % LANES)
+#define LANE_APPENDED(lane, n) (lane < (n) % LANES ? lane : LANES + lane - (n) % LANES)
+#define v_load_across(p, n) MIX(v_load(WHOLE(p, n)), v_load(WHOLE(p, n) + LANES), LANE_ACROSS, n)
+#define v_append(p, n, x) if ((n) % LANES) v_store(WHOLE(p, n), MIX(v_load(WHOLE(p, n)), x, LANE_APPENDED, n))
+#else
+#define v_load_across(p, n) v_load(p)
+#define v_append(p, n, x) (void)0
 #endif
 
 /* Touches nothing past the n reals. A call to memcpy costs more than a short copy. */

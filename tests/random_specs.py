@@ -81,6 +81,8 @@ def random_spec(seed, rare=False):
 
 
 class _Writer:
+    depth = 3  # of expressions
+
     def __init__(self, seed):
         self.seed = seed
         self.random = random.Random(seed)
@@ -100,7 +102,7 @@ class _Writer:
     def text(self):
         pick = self.random
         for name, n in self.declare("s", (0, 1, 2), WIDTHS).items():
-            self.define(name, n, self.vector(n, 2))
+            self.define(name, n, self.vector(n, self.depth - 1))
         for name, n in self.states.items():
             self.define(name, n, f"{self.feedback(n)} + 0.3 * {name}(k-{pick.randint(1, 3)})")
         # The outputs read every inner signal, so that none is dead code.
@@ -158,7 +160,7 @@ class _Writer:
         return template.format(**{key: draw() for key, draw in fields.items() if f"{{{key}}}" in template})
 
     def feedback(self, n):
-        return f"tanh({self.vector(n, 3)} + {self.parameter(n)}) / gain"
+        return f"tanh({self.vector(n, self.depth)} + {self.parameter(n)}) / gain"
 
     def signal(self):
         """Some signal, present or past, and its width."""
@@ -272,6 +274,7 @@ class _RareWriter(_Writer):
     def __init__(self, seed):
         super().__init__(seed)
         pick, self.families = self.random, 0
+        self.depth = pick.choice((1, 1, 1, 2, 2, 3))
         if pick.random() < 0.15:
             self.states["h0"] = pick.choice((24, 31, 33, 40, 65, 70))
         self.forgets = bool(self.inputs) and pick.random() < 0.12
@@ -319,7 +322,7 @@ class _RareWriter(_Writer):
 
     def vector(self, n, depth):
         pick = self.random
-        if depth == 0 or pick.random() > 0.12:
+        if depth == 0 or pick.random() > 0.2:
             return super().vector(n, depth)
         a, m = self.vector(n, depth - 1), pick.choice(WIDTHS[:5])
 

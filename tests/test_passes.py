@@ -86,3 +86,10 @@ def test_a_failure_on_any_thread_reaches_the_caller():
 def test_a_weight_gradient_takes_no_room_in_a_step(batch):
     spec = load("lstm", {"nh": 1500})
     assert "BLOCK = 64 " in generate(spec, Variant("float32", ("gradient", "hvp"), batch), "net").code
+
+
+@pytest.mark.parametrize(("width", "in_registers"), [(5, True), (10, False)])
+def test_short_signals_are_cut_and_joined_in_registers(width, in_registers):
+    code = generate(load("lstm", {"nh": width}), Variant("float64", ("gradient",)), "net").code
+    sweeps = code[code.index("forward_block") :]
+    assert ("v_load_across(" in sweeps, "v_append(" in sweeps) == (in_registers, in_registers)

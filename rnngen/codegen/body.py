@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from rnngen.codegen import moves, products
@@ -106,21 +106,25 @@ class Body:
             return self.layout.literal(node.value)
         return self._variables.get(node) or self.place(node).get(position)
 
-    def vector(self, node: Node, position: str = "i") -> str:
+    def vector(self, node: Node, position: str = "i", phase: int | None = 0) -> str:
+        """`phase` is `position` modulo the lanes, or None if that varies."""
         if node.size == 1 or node.op is Op.CONSTANT:
             return self.element(node)
-        return self.layout.load(self.place(node), position)
+        return self.layout.load(self.place(node), position, phase)
 
     def result(self, node: Node) -> Place:
         """Fresh room for `node`, which the caller fills."""
-        self._places[node] = self.around.allocate(node)
-        return self._places[node]
+        return self._settle(node, self.around.allocate(node))
 
     def variable(self, node: Node, value: str) -> str:
         """Declares the single element `node`."""
         name = self._variables[node] = self.names.fresh("t", node)
         self.lines.append(f"vec {name} = {value};")
         return name
+
+    def _settle(self, node: Node, place: Place) -> Place:
+        self._places[node] = replace(place, recent=node.varying and self.layout.would_stall(node.size))
+        return self._places[node]
 
     def _is_ready(self, node: Node) -> bool:
         if node in self._stores:
@@ -153,7 +157,8 @@ class Body:
             statements.append(f"const vec {values[node]} = {self._expression(node, args)};")
             if node in kept:
                 statements.append(self._store(Store(node, kept[node]), values[node]))
-        self._places |= kept
+        for node, place in kept.items():
+            self._settle(node, place)
         if size == 1:
             self._variables |= values
             self.lines += statements

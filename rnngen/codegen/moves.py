@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from rnngen.codegen.places import Place, offset_by
+from rnngen.codegen.places import MOST_LANES, Place, offset_by
 from rnngen.ir import build
 from rnngen.ir.index import Index
 from rnngen.ir.node import Node, Op
@@ -54,7 +54,7 @@ def gather(body: Body, node: Node) -> None:
     if walk.run == 1:
         statement = target.put(walk.count, body.element(source, walk.position))
     else:
-        value = body.vector(source, offset_by("i", walk.position))
+        value = body.vector(source, offset_by("i", walk.position), phase=None)
         statement = (
             f"{body.layout.loop(walk.run)} v_store({target.address(offset_by('i', walk.count))}, {value});"
         )
@@ -107,14 +107,14 @@ def _sum(body: Body, node: Node) -> None:
 
 def _concatenate(body: Body, node: Node, target: Place) -> None:
     """In rising order, so that each part overwrites what the one before it spilled."""
-    filled = 0
+    filled, copy = 0, _append if target.recent else _copy
     for index, part in node.parts:
         if index.start > filled:
-            _copy(body, build.constant(0, index.start - filled), target.shifted(filled))
-        _copy(body, part, target.shifted(index.start))
+            copy(body, build.constant(0, index.start - filled), target.shifted(filled))
+        copy(body, part, target.shifted(index.start))
         filled = index.start + part.size
     if filled < node.size:
-        _copy(body, build.constant(0, node.size - filled), target.shifted(filled))
+        copy(body, build.constant(0, node.size - filled), target.shifted(filled))
 
 
 def _copy(body: Body, node: Node, target: Place) -> None:
@@ -123,6 +123,15 @@ def _copy(body: Body, node: Node, target: Place) -> None:
     else:
         statement = f"{body.layout.loop(node.size)} v_store({target.address('i')}, {body.vector(node)});"
     body.lines.append(statement)
+
+
+def _append(body: Body, node: Node, target: Place) -> None:
+    """Like `_copy`, but stores only whole vectors of the target's array."""
+    at = target.offset
+    if at % MOST_LANES:
+        body.lines.append(f"v_append({target.address()}, {at}, {body.vector(node, '0')});")
+    loop = f"UNROLL for (int i = PAD({at}) - {at}; i < {node.size}; i += LANES)"
+    body.lines.append(f"{loop} v_store({target.address('i')}, {body.vector(node, phase=-at)});")
 
 
 def _assign(body: Body, index: Index, part: Node, target: Place) -> list[str]:
@@ -140,5 +149,5 @@ def _add(body: Body, index: Index, part: Node, target: Place) -> list[str]:
         value = f"{target.get(walk.position)} + {body.element(part, walk.count)}"
         return walk.around(target.put(walk.position, value))
     at = target.address(offset_by("i", walk.position))
-    value = body.layout.only(body.vector(part, offset_by("i", walk.count)), walk.run)
+    value = body.layout.only(body.vector(part, offset_by("i", walk.count), phase=None), walk.run)
     return walk.around(f"{body.layout.loop(walk.run)} v_store({at}, v_load({at}) + {value});")

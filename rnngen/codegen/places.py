@@ -26,6 +26,7 @@ class Place:
     offset: int = 0
     stride: str = ""  # from step to step
     padded: bool = True  # whole vectors may be added to it
+    recent: bool = False  # the processor may still be storing it, in whole vectors from offset 0 on
 
     def shifted(self, elements: int) -> Place:
         return replace(self, offset=self.offset + elements)
@@ -76,8 +77,17 @@ class Layout:
         advance = "i++" if self.batch else "i += LANES"
         return f"{'UNROLL ' * self.is_short(size)}for (int i = 0; i < {size}; {advance})"
 
-    def load(self, place: Place, element: str) -> str:
-        return place.get(element) if self.batch else f"v_load({place.address(element)})"
+    def would_stall(self, size: int) -> bool:
+        """Whether to cut and join a new signal in registers. A longer one is stored in time."""
+        return not self.batch and size * self.itemsize <= 256
+
+    def load(self, place: Place, element: str, phase: int | None = None) -> str:
+        """`phase` is `element` modulo the lanes, if that is known."""
+        if self.batch:
+            return place.get(element)
+        if place.recent and phase is not None and (shift := (place.offset + phase) % MOST_LANES):
+            return f"v_load_across({place.address(element)}, {shift})"
+        return f"v_load({place.address(element)})"
 
     def only(self, value: str, size: int) -> str:
         """Inside `loop`, `value` with zeros in the lanes past the signal's end."""
