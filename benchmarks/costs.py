@@ -3,6 +3,7 @@
 Run `python -m benchmarks.costs` on an idle machine with two cores or more. It takes about a minute.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -148,6 +149,7 @@ def optimiser_share() -> Iterator[tuple[str, str]]:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(prog="python -m benchmarks.costs", description=__doc__).parse_args()
     print("| what | measured |\n|---|---|")
     for measure in (overhead, start_up, threads, long_records, silence, optimiser_share):
         for row in measure():

@@ -3,6 +3,7 @@
 Takes nothing; writes templates/maths/float64.j2 and float32.j2 and prints each fit's relative error.
 """
 
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 
@@ -107,6 +108,7 @@ def template_text(constants: dict[str, list[float]]) -> str:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     for dtype in ("float64", "float32"):
         constants, errors = fit_constants(dtype)
         (FOLDER / f"{dtype}.j2").write_text(template_text(constants))

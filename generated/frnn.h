@@ -1,10 +1,10 @@
 /* Kernels made by rnngen. frnn: Fully recurrent network: the first hidden units are the outputs
  * Sizes: nu = 1, ny = 1, nh = 5, lags = 1.
  *
- *     taps(z, 1, lags)
- *     A @ x + B @ concat(u, 1)
- *     tanh(s)
- *     z[:ny]
+ *     x = taps(z, 1, lags)
+ *     s = A @ x + B @ concat(u, 1)
+ *     z = tanh(s)
+ *     y = z[:ny]
  *
  * The weights are these, in order, each row by row:
  *     A: 5 x 5

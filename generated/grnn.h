@@ -1,10 +1,10 @@
 /* Kernels made by rnngen. grnn: Globally recurrent network: every hidden unit hears all hidden units
  * Sizes: nu = 1, ny = 1, nh = 5, lags = 1.
  *
- *     taps(z, 1, lags)
- *     A @ x + B @ concat(u, 1)
- *     tanh(s)
- *     C @ concat(z, 1)
+ *     x = taps(z, 1, lags)
+ *     s = A @ x + B @ concat(u, 1)
+ *     z = tanh(s)
+ *     y = C @ concat(z, 1)
  *
  * The weights are these, in order, each row by row:
  *     A: 5 x 5

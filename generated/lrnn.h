@@ -1,9 +1,9 @@
 /* Kernels made by rnngen. lrnn: Locally recurrent network: each hidden unit hears only its own past
  * Sizes: nu = 1, ny = 1, nh = 5, lags = 1.
  *
- *     sum(A * reshape(taps(z, 1, lags), nh, lags), 1) + B @ concat(u, 1)
- *     tanh(s)
- *     C @ concat(z, 1)
+ *     s = sum(A * reshape(taps(z, 1, lags), nh, lags), 1) + B @ concat(u, 1)
+ *     z = tanh(s)
+ *     y = C @ concat(z, 1)
  *
  * The weights are these, in order, each row by row:
  *     A: 5 x 1

@@ -1,9 +1,9 @@
 /* Kernels made by rnngen. ofrnn: Output-feedback (Jordan) network
  * Sizes: nu = 1, ny = 1, nh = 5, lags = 5.
  *
- *     A @ taps(y, 1, lags) + B @ concat(u, 1)
- *     tanh(s)
- *     C @ concat(z, 1)
+ *     s = A @ taps(y, 1, lags) + B @ concat(u, 1)
+ *     z = tanh(s)
+ *     y = C @ concat(z, 1)
  *
  * The weights are these, in order, each row by row:
  *     A: 5 x 5

@@ -204,6 +204,7 @@ def test_two_networks_link_into_one_program(folder, tmp_path):
 def test_a_specs_text_stays_in_comments(folder):
     assert all(path.read_bytes().isascii() for path in (folder / "units").iterdir())
     assert "escaped" in (folder / "units/net.h").read_text()
+    assert " main = r\\xe9al @ sigmoid(double)" in (folder / "units/net.h").read_text()
     assert "escaped" not in find_toolchain("gcc").compile("-E", "-P", folder / "units/net.c")
 
 

@@ -102,7 +102,7 @@ class StepWriter:
         writes = tuple(Write(memory, step.signals[memory.name]) for memory in self.spec.memories)
         self._sweep = Sweep(FORWARD, self.spec.memories, writes, output=step.outputs)
         self._captions = {
-            step.signals[equation.name]: Caption(equation.name, comment(equation.text))
+            step.signals[equation.name]: Caption(equation.name, comment(f"{equation.name} = {equation.text}"))
             for equation in reversed(self.spec.equations)
         }
         self._program = self._lowered({FORWARD: self._sweep}, _with_flags)
