@@ -2,16 +2,20 @@
 
 import io
 import re
+import resource
 import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+from grey_box import first_order
 from scipy.signal import lfilter
 
 import rnngen
@@ -19,20 +23,13 @@ from rnngen.cli import main
 from rnngen.data import read_records, write_table
 
 SMALL = "-D nx=2 -D nh=2 --starts 2 statespace"
-GREY = """
-physical = true
-[inputs]
-u = 1
-[outputs]
-y = 1
-[parameters]
-pole = { shape = [], init = 0.3 }
-gain = { shape = [], init = 1 }
-valve = { shape = [], init = 1 }
-leak = { shape = [], init = 0, fixed = true }
-[equations]
-y = "pole * y(k-1) + gain * valve * u + leak"
-"""
+GREY = first_order(
+    "gain * valve * u + leak",
+    pole="{ shape = [], init = 0.3 }",
+    gain="{ shape = [], init = 1 }",
+    valve="{ shape = [], init = 1 }",
+    leak="{ shape = [], init = 0, fixed = true }",
+)
 
 
 def plant(seed, samples, bend=np.tanh):
@@ -147,6 +144,9 @@ def test_a_grey_box_shows_its_parameters_and_what_the_data_cannot_decide():
         ("-o ./train.csv", "would overwrite"),
         ("-o link.csv", "would overwrite"),
         ("--test test.csv --report test.csv", "would overwrite"),
+        ("-o test.csv", "another kind of file"),
+        ("--report plant.rnn", "another kind of file"),
+        ("--time-limit -1", "--time-limit must be a number above 0"),
         ("-o same --report same", "would overwrite"),
         ("-o .", "name of a file"),
         ("-o ''", "name of a file"),
@@ -164,6 +164,70 @@ def test_mistakes_are_refused_before_training(options, message, monkeypatch):
     status, out, err = run(f"fit statespace train.csv --inputs pump --outputs level {options}")
     assert (status in (1, 2), out) == (True, "")
     assert message in err
+
+
+@pytest.mark.parametrize(
+    ("limit", "overrun", "shares"), [(20, 0, [19, 1]), (1, 0, [0.8, 0.2]), (1, 1, [0.8])]
+)
+def test_the_linear_model_trains_within_the_time_limit(limit, overrun, shares, monkeypatch):
+    given = []
+
+    def use_it_all(*_, time_limit, **__):
+        given.append(time_limit)
+        model = rnngen.load("plant.rnn")
+        model.training = replace(model.training, seconds=time_limit + overrun)
+        return model
+
+    monkeypatch.setattr(rnngen, "fit", use_it_all)
+    monkeypatch.setattr("rnngen.report.baseline.fit", use_it_all)
+    status, _, err = run(f"fit statespace train.csv --inputs pump --outputs level --time-limit {limit}")
+    assert (status, given) == (0, pytest.approx(shares))
+    assert ("the time limit is used up" in err) == bool(overrun)
+
+
+MORE = "fit plant.rnn train.csv --max-iter 2 --no-linear -q"
+
+
+def run_with_a_full_disk(line, room):
+    assert run(MORE)[0] == 0  # so that nothing is left to compile
+    Path("old").write_text("old")
+    before = sorted(Path().iterdir())
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "rnngen", *line.split()],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert (done.returncode, Path("old").read_text()) == (1, "old")
+    assert "cannot write old: File too large" in done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout, [path.name for path in Path().iterdir() if path not in before]
+
+
+def test_a_full_disk_loses_no_model_and_no_old_file():
+    out, new = run_with_a_full_disk(f"{MORE} -o old", 500)
+    Path("rescued.rnn").write_text(out)
+    assert (rnngen.load("rescued.rnn").output_names, new) == (("level",), [])
+    assert run_with_a_full_disk("predict plant.rnn test.csv -o old", 500) == ("", [])
+
+
+@pytest.mark.slow
+def test_a_report_that_cannot_be_written_loses_neither_model_nor_scores():
+    out, new = run_with_a_full_disk(f"{MORE} -o more.rnn --report old", 100_000)
+    assert (len(numbers(out, "training")), new) == (3, ["more.rnn"])
+
+
+def test_a_model_that_cannot_be_saved_goes_to_the_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    status, _, err = run(f"{MORE} -o /dev/full")
+    assert status == 1
+    assert rnngen.load(re.search(r"The model is in (\S+) instead", err)[1]).output_names == ("level",)
+
+
+def test_a_repeated_column_option_adds_to_the_earlier_one():
+    status, _, err = run("predict plant.rnn test.csv --inputs level --inputs pump --outputs ''")
+    assert (status, "gives 2 input" in err) == (1, True)
+    assert run("predict plant.rnn test.csv --outputs '' -o out.csv") == (0, "", "")
 
 
 def test_ctrl_c_saves_the_best_model_so_far():

@@ -90,6 +90,23 @@ def test_a_workbook(tmp_path):
     assert_array_equal(np.hstack([record.u, record.y]), [[0.1, np.nan], [2, 1e-9]])
 
 
+def test_a_workbook_names_its_doubts_by_row_and_sheet(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "d.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "Exported today")
+        book.add_worksheet().write_row(0, 0, [1, 2])
+    with pytest.raises(DataError, match="Only the first sheet, 'Notes'"):
+        read_records(tmp_path / "d.xlsx")
+    pd.DataFrame(U).to_excel(tmp_path / "d.xlsx", index=False, engine="xlsxwriter")
+    assert_array_equal(read_records(tmp_path / "d.xlsx", 0, 1)[0].y, U[:, 1:])
+    with pytest.raises(DataError, match="row 1: '0, 1' could be"):
+        read_records(tmp_path / "d.xlsx", 1, 2)
+
+
+def test_a_masked_output_is_missing():
+    (record,) = read_records({"u": [1, 2], "y": np.ma.masked_equal([3, -999], -999)})
+    assert_array_equal(record.y, [[3], [np.nan]])
+
+
 def test_dataframes():
     frame = pd.DataFrame(
         {"t": pd.date_range("2024", periods=2), "u": [1.0, 2], "y": pd.array([None, 3], dtype="Int64")}

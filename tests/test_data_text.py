@@ -69,6 +69,10 @@ def read(request, save):
         "t\tu\ty\nJan 30 2024\t1.5\t2\nJan 31 2024\t-3\t4.25\n",
         "run,u,y\nfirst,1.5,2\nsecond,-3,4.25\n",
         "u,y,x,x\n1.5,2,0,0\n-3,4.25,0,0\n",
+        "u,y\nL/min,degC\n1.5,2\n-3,4.25\n",
+        "u,y\nVolts,widgets\n1.5,2\n-3,4.25\n",
+        "u,y\n[widgets],[gadgets]\n1.5,2\n-3,4.25\n",
+        "u,y\n-----,-----\n1.5,2\n-3,4.25\n",
     ],
 )
 def test_layouts_give_the_same_samples(read, text):
@@ -135,6 +139,21 @@ def test_a_missing_output_keeps_its_sample(read, missing):
         ("y1,y2\n1,2\n,\n3,4\n", "line 3: an empty row"),
         ("t,u,y\n0,1,2\nTotal,1,2\n", "line 3: 'Total'"),
         ('u,y,note\n1,2,"open\n3,4,x\n', "line 2: a quote"),
+        ('u,y,note\n1,2,"\n3,4,"\n5,6,x\n', "line 2: a quote"),
+        (
+            "u,y\nBad Input,Bad Input\n1,2\n",
+            "line 2: 'Bad Input, Bad Input' could be names, units or a sample",
+        ),
+        ("u,y\nV,m\nScan Off,I/O Timeout\n1,2\n", "line 3: 'Scan Off, I/O Timeout' could be"),
+        ("u,y\nNA,-\n1,2\n", "line 2: 'NA, -' could be"),
+        ("u,y\n?,?\n1,2\n", "line 2: '?, ?' could be"),
+        ("u,y\nwarming up\n1,2\n", "line 2: 'warming up' could be"),
+        ("level\nkaputt\n1.5\n", "line 2: 'kaputt' could be"),
+        ("y\n-\n1.5\n", "line 2: '-' could be"),
+        ("No Data\n1.5\n", "line 1: 'No Data' could be"),
+        ("u,y,t\nOff,Off,Jan 30 2024\n1,2,Jan 31 2024\n", "line 2, column 1 (u): 'Off' is not a number"),
+        ("0\n1.5\n2.5\n", "line 1: '0' could be the columns' labels"),
+        ("Run\n1,2\n3,45\n", "line 2: '1,2' could be one number with a decimal comma, or two columns"),
         ("time,1,2\n0,5,6\n1,7,8\n", "line 1"),
         ("YEAR,SUN\n1700,5\n", "Its columns are: 1 'YEAR', 2 'SUN'"),
         ("x,y\n1,2\n", "say which columns are the inputs"),
@@ -146,6 +165,86 @@ def test_a_missing_output_keeps_its_sample(read, missing):
 def test_faults_are_named(read, text, message):
     with pytest.raises(DataError, match=re.escape(message)):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "expected"),
+    [
+        ("0,1\n1.5,2\n3,4\n", (0, 1), [[1.5, 2], [3, 4]]),
+        (",0,1\n0,1.5,2\n1,3,4\n", (0, 1), [[1.5, 2], [3, 4]]),
+        (",0\n0,1.5\n1,3\n", ([], 0), [[1.5], [3]]),
+        ("time,0,1\n2024-01-01,1.5,2\n2024-01-02,3,4\n", (0, 1), [[1.5, 2], [3, 4]]),
+        ("u,y\n0,1\n3,4\n", (1, 2), [[0, 1], [3, 4]]),
+        ("0,0\n1.5,2.5\n", (1, 2), [[0, 0], [1.5, 2.5]]),
+        ("2024-01-01,0\n2024-01-02,3\n", ([], 2), [[0], [3]]),
+        ("y1,y2\nNA,NA\n1,2\n", (), [[NAN, NAN], [1, 2]]),
+        ("Run\n1,2\n3,45\n", (1, 2), [[1, 2], [3, 45]]),
+        ("Second run\n1,2\n3,45\n", (1, 2), [[1, 2], [3, 45]]),
+        ("Run\n1,2\n3,45\n", ([], "Run"), [[1.2], [3.45]]),
+        ("Flow rate\n1,2\n3,45\n", ([], "flow rate"), [[1.2], [3.45]]),
+        ("Flow rate\n1,05\n3,45\n", (), [[1.05], [3.45]]),
+        ("u,y\nTrue,1\nfalse,2\n", (), [[1, 1], [0, 2]]),
+        ("\u00b5,e\u0301,p₁\n1,2,3\n", ("\u03bc", "\u00e9,p1"), [[1, 2, 3]]),
+    ],
+)
+def test_the_choice_of_columns_settles_a_doubt(read, text, columns, expected):
+    assert_array_equal(read(text, *columns), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        ("0,1\n1.5,2.5\n", (1, 2), "line 1: '0, 1' could be the columns' labels"),
+        ("Title\n0,1,2\n5,6,7\n", (1, 2), "line 2: '0, 1, 2' could be the columns' labels"),
+        ("1,2\n1.5,2.5\n", (1, 2), "could be the columns' labels"),
+        ("101,205\n" + "1,2\n3,4\n" * 5, (1, 2), "could be the columns' labels"),
+        (",0,1\n0,1.5,2.5\n", (2, 3), "go by label"),
+        (",0,1\n0,1.5,2.5\n", (1, 2, None, True), "go by label"),
+        ("Err,Err\n1.5,2\n", (1, 2), "line 1: 'Err, Err' could be"),
+        ("Second run\n1,2\n3,45\n", ([], 1), "or two columns"),
+        ("0,05\n0,13\n", ([], 1), "or two columns"),
+        ("u;y\n" + "5;950\n6;1.020\n" * 5, (), "column 2: '1.020' could have a decimal point or a thousands"),
+        ("u,\u202ey\n1,2\n3,x\n", (1, 2), r"column 2 ('\u202ey')"),
+    ],
+)
+def test_a_doubt_that_the_choice_leaves_open_is_an_error(save, text, columns, message):
+    with pytest.raises(DataError, match=re.escape(message)):
+        read_records(save(text), *columns)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("1" * (2**20 + 1) + "\n", "line of over 1,048,576"), ("1," * 20_000 + "1\n", "20,001 columns")],
+    ids=["line", "columns"],
+)
+def test_limits(read, text, message):
+    with pytest.raises(DataError, match=message):
+        read(text)
+
+
+def test_gaps_in_inputs_can_be_let_through(save):
+    text = "u,y\n1,2\n,3\n"
+    for records in read_records(save(text), input_gaps=True), stream_records(Trickle(text), input_gaps=True):
+        assert_array_equal(stacked(records), [[1, 2], [NAN, 3]])
+
+
+def test_a_file_takes_memory_only_for_the_chosen_columns(save):
+    path = save("u,y,note\n" + f"1.5,2.5,{'x' * 1000}\n" * 10_000)
+    read_table(path)  # the imports
+    tracemalloc.start()
+    try:
+        assert len(read_records(path)[0].u) == 10_000
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_named_pipe_is_read_once():
+    source, sink = os.pipe()
+    os.write(sink, b"u,y\n1,2\n")
+    os.close(sink)
+    with open(source):
+        assert_array_equal(stacked(read_records(f"/dev/fd/{source}")), [[1, 2]])
 
 
 def test_another_cell_settles_a_decimal_comma(read):

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 import matplotlib
 import numpy as np
 import pytest
+from grey_box import first_order
 
 import rnngen
 from rnngen.data import read_records
@@ -13,19 +14,7 @@ from rnngen.report import assess
 from rnngen.report.correlation import autocorrelation, cross_correlation
 from rnngen.spec import parse
 
-GAIN = """
-# </pre><script>alert(1)</script>
-physical = true
-[inputs]
-u = 1
-[outputs]
-y = 1
-[parameters]
-pole = []
-gain = []
-[equations]
-y = "pole * y(k-1) + gain * u"
-"""
+GAIN = "# </pre><script>alert(1)</script>\n" + first_order("gain * u", pole="[]", gain="[]")
 ODD = '<img src="x" onerror="a()"> $\\frac{$ 水位'
 
 

@@ -1,36 +1,44 @@
 """Train a model on measured inputs and outputs, and score it beside a linear one.
 
   rnngen fit statespace train.csv --inputs u --outputs y --test test.csv -o plant.rnn --report plant.html
+  rnngen fit statespace run1.csv run2.csv --inputs 'valve,feed rate' --outputs level,heat -D nx=4 -o mimo.rnn
 
 Each file is one record: text, a spreadsheet, .mat, .npy or .npz. WAV files go in pairs, input then target.
 With no other option, fit chooses the method, the regularisation and when to stop from the training data.
-Test records are only scored. Ctrl-C keeps the best model so far.
+Test records are only scored. Ctrl-C keeps the best model so far. `rnngen show SPEC` lists the sizes for -D.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import sys
-from contextlib import nullcontext
+import tempfile
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import rnngen
 from rnngen.cli import options
+from rnngen.errors import FileError
 from rnngen.optim.driver import METHODS
-from rnngen.optim.options import count
+from rnngen.optim.options import count, number
 from rnngen.spec import builtin_names
 
 if TYPE_CHECKING:
     from rnngen.data import Record
 
 _PASSED_ON = (
-    "method", "seed", "time_limit", "sample_time", "dtype", "l2", "l1", "starts", "validation", "max_iter",
-    "threads",
+    "method", "seed", "sample_time", "dtype", "l2", "l1", "starts", "validation", "max_iter", "threads",
 )  # fmt: skip
-# The linear model gets a little of what the time limit has left, and at least a share of the limit or a
-# moment: a starved one would flatter the model.
-_LINEAR_MOST_SECONDS, _LINEAR_SHARE, _LINEAR_LEAST_SECONDS = 3.0, 0.05, 0.5
+_DATA_AND_SPECS = (
+    ".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xls", ".ods", ".mat", ".npy", ".npz", ".wav", ".toml",
+)  # fmt: skip
+# A starved linear model would flatter the other, so part of a time limit is set aside for it: a share, or
+# a moment if the limit can spare one.
+_LINEAR_SHARE, _LINEAR_MOST_SHARE = 0.05, 0.2
+_LINEAR_MOMENT, _LINEAR_LEFTOVER_SECONDS = 0.5, 3.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,17 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", nargs="+", help="the training records")
 
     add = parser.add_argument_group("data").add_argument
-    add(
-        "--inputs",
-        metavar="COLUMNS",
-        help="names, or numbers from 1: flow,valve (default: u...); '' for none",
-    )
-    add("--outputs", metavar="COLUMNS", help="the columns to predict (default: y...)")
-    add("--weight", metavar="COLUMN", help="the training samples' weights")
+    columns = partial(add, metavar="COLUMNS", action="append")
+    columns("--inputs", help="names, or numbers from 1, with commas between (default: u, u1...); '' for none")
+    columns("--outputs", help="the columns to predict, likewise (default: y, y1...); cells may be empty")
+    add("--weight", metavar="COLUMN", help="the column of the training samples' weights")
     add("--sample-time", metavar="DT", type=float, help="time between samples, for der(x) equations")
     add("--test", metavar="FILE", nargs="+", action="extend", default=[], help="records to score")
-    add("--test-inputs", metavar="COLUMNS", help="if the test records' columns have other names")
-    add("--test-outputs", metavar="COLUMNS", help="likewise")
+    columns("--test-inputs", help="the test records' inputs, if they have other names")
+    columns("--test-outputs", help="the test records' outputs, if they have other names")
     add(
         "--init",
         metavar="N",
@@ -69,15 +74,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="set a size, -D nh=20, or search among several, -D nh=4,8,16",
     )
     add("--method", metavar="M", choices=METHODS, help=f"{', '.join(METHODS)} (default: by the size)")
-    add("--seed", metavar="N", type=int, help="default: 0; with no time limit, it gives the same model again")
-    add("--time-limit", metavar="S", type=float, help="seconds of training, not counting compilation")
-    add("--max-iter", metavar="N", type=int, help="most iterations")
+    add("--seed", metavar="N", type=int, help="with no time limit, a seed gives one model (default: 0)")
+    add(
+        "--time-limit",
+        metavar="S",
+        type=float,
+        help="seconds of training, the linear model's too, but not compilation",
+    )
+    add("--max-iter", metavar="N", type=int, help="stop each start after N iterations")
     add("--starts", metavar="N", type=int, help="how many random starts (default: by their cost)")
     add("--validation", metavar="SHARE", type=float, help="of the training data to hold out; 0 for none")
     add("--l2", metavar="X", type=float, help="the L2 penalty's weight (default: chosen by validation)")
     add("--l1", metavar="X", type=float, help="the L1 penalty's weight (default: 0)")
-    add("--dtype", choices=("float64", "float32"), help="default: float64")
-    add("--threads", metavar="N", type=int, help="default: all cores")
+    add("--dtype", choices=("float64", "float32"), help="the model's precision (default: float64)")
+    add("--threads", metavar="N", type=int, help="how many to train on (default: all cores)")
     add("--scheduler", metavar="ADDRESS", help="run the starts on a Dask cluster: tcp://HOST:8786")
 
     add = parser.add_argument_group("results").add_argument
@@ -93,8 +103,14 @@ def run(arguments: argparse.Namespace) -> int:
 
     sources = [arguments.spec, *arguments.data, *arguments.test]
     options.check_destinations({"-o": arguments.output, "--report": arguments.report}, sources)
+    options.spare_kinds("-o", arguments.output, _DATA_AND_SPECS)
+    options.spare_kinds("--report", arguments.report, (*_DATA_AND_SPECS, ".rnn"))
     earlier = rnngen.load(arguments.spec) if _is_model(arguments.spec) else None
     training, tests = _records(arguments, earlier)
+    limit, reserve = arguments.time_limit, 0.0
+    wants_linear = not arguments.no_linear and (earlier.spec.name if earlier else arguments.spec) != "linear"
+    if limit is not None and number("--time-limit", limit, below=None) < math.inf and wants_linear:
+        reserve = max(_LINEAR_SHARE * limit, min(_LINEAR_MOMENT, _LINEAR_MOST_SHARE * limit))
     given: dict[str, Any] = {
         n: getattr(arguments, n) for n in _PASSED_ON if getattr(arguments, n) is not None
     }
@@ -103,25 +119,51 @@ def run(arguments: argparse.Namespace) -> int:
             earlier or arguments.spec,
             data=training,
             sizes=dict(arguments.sizes) or None,
+            time_limit=limit and limit - reserve,
             executor=executor,
             progress=not arguments.quiet,
             **given,
         )
         # Saved at once: nothing that follows, nor a second Ctrl-C, can lose it.
         if arguments.output:
-            model.save(arguments.output)
-            print(f"The model is in {arguments.output}", file=sys.stderr)
+            _save(model, arguments.output)
 
     interrupted = model.training is not None and model.training.reason == "interrupted"
-    linear = None if interrupted or arguments.no_linear else _linear(model, training, arguments)
+    linear = _linear(model, training, arguments, reserve) if wants_linear and not interrupted else None
     assessment = assess(model, training, tests, init=arguments.init, linear=linear or False)
-    if arguments.report:
-        assessment.save(arguments.report)
-        print(f"The report is in {arguments.report}", file=sys.stderr)
-    if not arguments.output:
-        print("The model is not saved: -o plant.rnn keeps it.", file=sys.stderr)
-    print(assessment)
+    try:
+        if arguments.report:
+            assessment.save(arguments.report)
+            print(f"The report is in {arguments.report}", file=sys.stderr)
+    finally:
+        if not arguments.output:
+            print("The model is not saved: -o plant.rnn keeps it.", file=sys.stderr)
+        print(assessment)
     return 130 if interrupted else 0
+
+
+def _save(model: rnngen.Model, path: str) -> None:
+    """The training may have taken hours, so a model that cannot go where it should goes where it can."""
+    try:
+        model.save(path)
+    except FileError as error:
+        raise FileError(f"{error}. {_rescue(model)}") from error
+    print(f"The model is in {path}", file=sys.stderr)
+
+
+def _rescue(model: rnngen.Model) -> str:
+    with suppress(OSError):
+        spare = os.path.join(folder := tempfile.mkdtemp(prefix="rnngen-"), "model.rnn")
+        with suppress(FileError):
+            model.save(spare)
+            return f"The model is in {spare} instead."
+        os.rmdir(folder)
+    # A terminal or a pipe needs no room on a disk.
+    if not os.path.isfile("/dev/stdout"):
+        with suppress(FileError):
+            model.save("/dev/stdout")
+            return "The model is on standard output instead: save that text as a file."
+    return "There is no room for it in the temporary folder either."
 
 
 def _is_model(name: str) -> bool:
@@ -161,14 +203,16 @@ def _records(
 
 
 def _linear(
-    model: rnngen.Model, training: list[Record], arguments: argparse.Namespace
+    model: rnngen.Model, training: list[Record], arguments: argparse.Namespace, reserve: float
 ) -> rnngen.Model | None:
     from rnngen.report.baseline import linear_model
 
     limit = arguments.time_limit
     if limit is not None and model.training is not None:
-        left = min(limit - model.training.seconds, _LINEAR_MOST_SECONDS)
-        limit = max(left, _LINEAR_SHARE * limit, _LINEAR_LEAST_SECONDS)
+        limit = min(limit - model.training.seconds, max(reserve, _LINEAR_LEFTOVER_SECONDS))
+        if limit <= 0:
+            print("There is no linear model to compare with: the time limit is used up.", file=sys.stderr)
+            return None
     try:
         return linear_model(model, training, limit, arguments.threads)
     except rnngen.Error as error:

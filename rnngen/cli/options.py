@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from rnngen import spec as specs
@@ -40,11 +40,12 @@ def load_spec(arguments: argparse.Namespace) -> Spec:
 
 def check_destinations(destinations: Mapping[str, str | None], sources: Iterable[str]) -> None:
     """Refuses, before any work, a path under an option's flag that cannot or must not be written."""
-    taken = [(Path(source).expanduser(), "one of the files to read") for source in sources]
-    taken = [(path, role) for path, role in taken if os.path.isfile(path)]
-    for flag, name in destinations.items():
-        if name is None:
+    read = filter(os.path.isfile, map(os.path.expanduser, sources))
+    taken = [(Path(source), "one of the files to read") for source in read]
+    for flag, given in destinations.items():
+        if given is None:
             continue
+        name = os.path.expanduser(given)
         if os.path.basename(name) in ("", "-") or os.path.isdir(name):
             raise OptionError(f"{flag} needs the name of a file, not {name!r}")
         path = Path(os.path.realpath(name))
@@ -59,6 +60,12 @@ def check_destinations(destinations: Mapping[str, str | None], sources: Iterable
         except OSError as error:
             raise FileError(f"cannot write {name}: {error.strerror or error}") from error
         taken.append((path, f"the file for {flag}"))
+
+
+def spare_kinds(flag: str, name: str | None, suffixes: Collection[str]) -> None:
+    """An existing file of a kind that `flag` does not write was surely meant as something to read."""
+    if name and Path(name).suffix.lower() in suffixes and os.path.isfile(os.path.expanduser(name)):
+        raise OptionError(f"{flag} would overwrite {name} with another kind of file. Choose another name.")
 
 
 def size_choices(text: str) -> tuple[str, int | list[int]]:

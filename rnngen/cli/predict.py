@@ -5,14 +5,15 @@
   rnngen predict series.rnn past.csv                        no input: each sample from the ones before it
   rnngen predict series.rnn past.csv --forecast 20          the 20 samples after the last
 
-The columns are those that the model was trained on. Predictions go to standard output as CSV, a row for
-each sample, and scores to standard error.
+Columns are found by the names that the model was trained on, in any order. Predictions go to standard
+output as CSV, a row for each sample, and scores to standard error.
 """
 
 from __future__ import annotations
 
 import argparse
 import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,8 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a file from `rnngen fit -o`")
     add("data", metavar="DATA", nargs="+", help="one record: a file, or a pair of WAV files")
-    add("--inputs", metavar="COLUMNS", help="names, or numbers from 1, if they differ from the model's")
-    add("--outputs", metavar="COLUMNS", help="the measured outputs, likewise")
+    columns = partial(add, metavar="COLUMNS", action="append")
+    columns("--inputs", help="names, or numbers from 1, with commas between, if not the model's own")
+    columns("--outputs", help="the measured outputs, likewise; '' to score nothing")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode(
         "--init",
@@ -52,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     destination = None if arguments.output == "-" else arguments.output
     options.check_destinations({"-o": destination}, [arguments.model, *arguments.data])
+    options.spare_kinds("-o", destination, (".rnn", ".toml"))
     init = count("--init", arguments.init or 0, least=0)
     model = rnngen.load(arguments.model)
     if arguments.forecast is not None:
@@ -101,7 +104,7 @@ def _record(model: rnngen.Model, arguments: argparse.Namespace) -> Record:
         arguments.data,
         model.input_names if arguments.inputs is None else arguments.inputs,
         model.output_names if arguments.outputs is None else arguments.outputs,
-        outputs_optional=bool(model.input_names) and arguments.outputs is None,
+        outputs_optional=bool(model.input_names) and arguments.outputs in (None, [""]),
     )
     if others:
         raise OptionError(f"predict takes one record at a time, but DATA holds {len(others) + 1}")

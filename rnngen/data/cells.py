@@ -15,6 +15,8 @@ _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "+nan", "-nan
 # Wider than what is read, so that a badly written first sample is refused, never skipped as a heading.
 _NUMBER_LIKE = re.compile(r"[-+−(]?([.,]?\d[\d.,．，'\s]*([ed][-+]?\d+)?[-)%]?|inf|infinity)", re.IGNORECASE)
 _FRACTION = {mark: re.compile(rf"\s*[-+−]?\d*[{mark}]\d+([eEdD][-+]?\d+)?\s*") for mark in ".,"}
+_SMALL_INTEGER = re.compile(r"\s*[-+−]?\d{1,3}\s*")
+_FLAGS = {"false": 0.0, "true": 1.0}
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _FORTRAN_AND_TYPESET = str.maketrans("dD−", "ee-")
 
@@ -30,6 +32,15 @@ def looks_like_number(cell: str) -> bool:
 def proves_mark(cell: str, mark: str) -> bool:
     """Whether `mark` can only be a decimal mark in this cell: true of 1,5 and false of 1,500."""
     return bool(_FRACTION[mark].fullmatch(cell)) and not _MAYBE_THOUSANDS.fullmatch(cell)
+
+
+def may_group_thousands(cells: Sequence[str]) -> int | None:
+    """If the cells are all like 950 or 1.020, and there are both, the position of the first with a point."""
+    others = [
+        n for n, cell in enumerate(cells) if not _SMALL_INTEGER.fullmatch(cell) and not is_missing(cell)
+    ]
+    pointed = all("." in cells[n] and _MAYBE_THOUSANDS.fullmatch(cells[n]) for n in others)
+    return others[0] if others and pointed and any(map(_SMALL_INTEGER.fullmatch, cells)) else None
 
 
 class ColumnParser:
@@ -56,7 +67,9 @@ class ColumnParser:
             plain = [cell.replace(".", "?").replace(",", ".") for cell in cells]
         values: Floats = try_array(plain, dtype=np.float64, on_fail=math.nan)
         for row in np.flatnonzero(np.isnan(values)).tolist():
-            if not is_missing(cells[row]):
+            if (flag := _FLAGS.get(cells[row].strip().lower())) is not None:
+                values[row] = flag
+            elif not is_missing(cells[row]):
                 try:
                     values[row] = float(plain[row].translate(_FORTRAN_AND_TYPESET).replace("_", "?"))
                 except ValueError:

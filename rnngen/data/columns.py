@@ -1,15 +1,19 @@
 """Takes a table and the names or numbers that a user gave; gives the columns that they mean."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rnngen.data.table import Table
 from rnngen.errors import DataError
 
 Columns = str | int | Iterable[str | int] | None
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 _BRACKETS = r"\s*[(\[].*[)\]]"
 
@@ -17,6 +21,7 @@ _BRACKETS = r"\s*[(\[].*[)\]]"
 class Column(NamedTuple):
     position: int
     name: str
+    by_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,10 +36,36 @@ class Selection:
 
 
 def select(
+    table: AnyTable, inputs: Columns, outputs: Columns, weight: str | int | None, outputs_optional: bool
+) -> tuple[AnyTable, Selection]:
+    """Also the table as this choice reads it: one that is left in doubt is refused."""
+    doubt, choice = table.doubt, (inputs, outputs, weight, outputs_optional)
+    if doubt is None:
+        return table, _select(table, *choice)
+    try:
+        selection = _select(table, *choice)
+    except DataError:
+        if doubt.likely or len(table.headers) > 1:  # the names are sound, so the mistake is in the choice
+            raise
+    else:
+        named = [c for c in selection.inputs + selection.outputs + selection.weight if c.by_label]
+        if any(column.name in doubt.labels for column in named) if named else doubt.likely:
+            return table, selection
+    if (split := table.second_reading()) is not None:
+        with suppress(DataError):
+            split, selection = select(split, *choice)
+            if max(selection.positions):
+                return split, selection
+    raise DataError(doubt.message)
+
+
+def _select(
     table: Table, inputs: Columns, outputs: Columns, weight: str | int | None, outputs_optional: bool
 ) -> Selection:
     u = _find_all(table, inputs)
-    y = _find_all(table, outputs, outputs_optional)
+    # Positions 1, 2 taken for the labels 0, 1 would shift the inputs, with the last output just "absent".
+    shifted = "0" in table.headers[0] and all(c.name.isdecimal() and c.name != "0" for c in u)
+    y = _find_all(table, outputs, outputs_optional and not shifted)
     w = _find_all(table, weight, outputs_optional)
     if len(w) > 1:
         raise DataError(f"{table.origin}: the weight must be one column, but {weight!r} is {len(w)}.")
@@ -54,15 +85,17 @@ def select(
         elif outputs is None:
             y = free(everything)
     if not y and not (outputs_optional and u):
-        raise DataError(f"{table.origin}: say which columns are the inputs and outputs. {_listing(table)}")
+        raise DataError(
+            f"{table.origin}: say which columns are the inputs and outputs, by name or number, with commas "
+            f"between several. {_listing(table)}"
+        )
     if inputs is None and not u and free(everything):
         raise DataError(
             f"{table.origin}: say which columns are the inputs, or that there are none. {_listing(table)}"
         )
     selection = Selection(u, y, w)
-    positions = selection.positions
-    for position in positions:
-        if positions.count(position) > 1:
+    for position, roles in Counter(selection.positions).items():
+        if roles > 1:
             raise DataError(
                 f"{table.origin}: column {table.names[position]} is chosen twice. Give it one role."
             )
@@ -89,7 +122,9 @@ def _find_all(table: Table, wanted: Columns, optional: bool = False) -> list[Col
 
 def _find(table: Table, key: str) -> list[Column]:
     key = " ".join(key.split())
-    name = re.escape(key)
+    if table.headers[0].count(key) == 1:
+        return [Column(table.headers[0].index(key), key, True)]
+    name = re.escape(_plain(key))
     # From the closest match: as typed; in any case; a matrix's columns; without the unit, as in "u (V)".
     for pattern in (name, f"(?i){name}", rf"{name}\[\d+\]", rf"(?i){name}\[\d+\]", f"(?i){name}{_BRACKETS}"):
         for labels in table.headers:
@@ -98,7 +133,7 @@ def _find(table: Table, key: str) -> list[Column]:
                     raise _ambiguous(table, key, found)
                 return found
     # Among labels such as 0, 1, 2, a number that meant a position would pick the neighbour.
-    if any(label.isdecimal() and label != str(n) for n, label in enumerate(table.headers[0], 1)):
+    if _has_numbers_for_labels(table):
         return []
     return [Column(n, name) for n, name in enumerate(table.names) if key == str(n + 1)]
 
@@ -116,7 +151,17 @@ def _conventional(table: Table, letter: str) -> list[Column]:
 
 
 def _matching(labels: Iterable[str], pattern: str) -> list[Column]:
-    return [Column(n, label) for n, label in enumerate(labels) if re.fullmatch(pattern, label)]
+    fits = re.compile(pattern).fullmatch
+    return [Column(n, label, True) for n, label in enumerate(labels) if fits(_plain(label))]
+
+
+def _plain(name: str) -> str:
+    """One spelling for the µ, é or ₁ that keyboards and systems each encode in their own way."""
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
+def _has_numbers_for_labels(table: Table) -> bool:
+    return any(label.isdecimal() and label != str(n) for n, label in enumerate(table.headers[0], 1))
 
 
 def _ambiguous(table: Table, key: str, found: list[Column]) -> DataError:
@@ -130,5 +175,7 @@ def _listing(table: Table) -> str:
     labels = table.headers[0]
     if not any(labels):
         return f"Its columns have no names; go by number, from 1 to {len(labels)}."
+    if _has_numbers_for_labels(table):
+        return f"Its labels are numbers, so go by label, not by position: {str(list(labels[:100]))[1:-1]}."
     listed = ", ".join(f"{n} {label!r}" if label else f"{n}" for n, label in enumerate(labels[:100], 1))
     return f"Its columns are: {listed}{', ...' * (len(labels) > 100)}."

@@ -34,10 +34,13 @@ def read_records(
     outputs: Columns = None,
     weight: str | int | None = None,
     outputs_optional: bool = False,
+    *,
+    input_gaps: bool = False,
 ) -> list[Record]:
     """`paths` is a path, a DataFrame or a `Table`, or several. Columns go by name, or by number from 1.
 
     With `outputs_optional`, as when predicting, a source that has none of the outputs gives `y` None.
+    With `input_gaps`, a missing input is NaN instead of an error.
     """
     several = isinstance(paths, Iterable) and not isinstance(paths, str) and not hasattr(paths, "items")
     sources = list(paths) if several else [paths]
@@ -47,11 +50,10 @@ def read_records(
         list(c) if isinstance(c, Iterable) and not isinstance(c, str) else c for c in (inputs, outputs)
     )
     records: list[Record] = []
-    for table in _tables(sources, inputs, outputs_optional):
-        selection = select(table, inputs, outputs, weight, outputs_optional)
-        record = make_record(
-            table, selection, _without_padding(selection, table.samples(selection.positions))
-        )
+    for source in _tables(sources, inputs, outputs_optional):
+        table, selection = select(source, inputs, outputs, weight, outputs_optional)
+        samples = _without_padding(selection, table.samples(selection.positions))
+        record = make_record(table, selection, samples, input_gaps)
         if not len(record.u):
             raise DataError(f"{table.origin} holds no samples.")
         if record.y is not None and not outputs_optional and np.isnan(record.y).all():
@@ -62,11 +64,12 @@ def read_records(
     return records
 
 
-def make_record(table: Table, selection: Selection, samples: Samples) -> Record:
+def make_record(table: Table, selection: Selection, samples: Samples, input_gaps: bool) -> Record:
     values = samples.values
     nu, ny = len(selection.inputs), len(selection.outputs)
     faulty = ~np.isfinite(values)
-    faulty[:, nu : nu + ny] = np.isinf(values[:, nu : nu + ny])
+    may_be_missing = slice(0 if input_gaps else nu, nu + ny)
+    faulty[:, may_be_missing] = np.isinf(values[:, may_be_missing])
     faulty[:, nu + ny :] |= values[:, nu + ny :] < 0
     if faulty.any():
         sample, n = (int(index) for index in np.unravel_index(faulty.argmax(), faulty.shape))

@@ -1,10 +1,11 @@
 """A table: labelled columns, of which only those asked for are turned into numbers."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,25 +22,37 @@ class Samples:
     rows: Sequence[int] | NDArray[np.int64]
 
 
+@dataclass(frozen=True)
+class Doubt:
+    """A second way to read a table. Naming a column by one of these labels rules it out."""
+
+    message: str
+    labels: Sequence[str]
+    likely: bool = False  # whether the first reading stands if no column is named at all
+    splits_at: str = ""  # the second reading's separator, if it has another
+
+
 class Table(ABC):
     """`headers` holds each row of labels above the data, the likeliest row of names first."""
 
     row_word = "row"
     header_place = ""
     sample_time: float | None = None
+    doubt: Doubt | None = None
 
     def __init__(self, origin: str, headers: Sequence[Sequence[str]]) -> None:
         self.origin = origin
         self.headers = headers
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """A column with no label of its own is named by its number."""
-        labels = self.headers[0]
-        return tuple(
-            label if label and labels.count(label) == 1 else str(number)
-            for number, label in enumerate(labels, 1)
-        )
+        counts = Counter(labels := self.headers[0])
+        return tuple(label if label and counts[label] == 1 else str(n) for n, label in enumerate(labels, 1))
+
+    def second_reading(self) -> Self | None:
+        """The table as its doubt has it, if that gives other columns."""
+        return None
 
     @abstractmethod
     def samples(self, columns: Sequence[int]) -> Samples:
@@ -47,13 +60,14 @@ class Table(ABC):
 
     def place(self, rows: Sequence[int] | NDArray[np.int64], column: int, sample: int) -> str:
         label = self.headers[0][column]
-        name = f"{column + 1} ({label})" if label else f"{column + 1}"
+        shown = label if label.isprintable() else ascii(label)  # a name must not steer the terminal
+        name = f"{column + 1} ({shown})" if label else f"{column + 1}"
         return f"{self.origin}, {self.row_word} {rows[sample]}, column {name}"
 
     @staticmethod
     def from_frame(frame: Any) -> "Table":
         """From a pandas DataFrame, or a dict of columns. The index is ignored."""
-        columns = [(str(label).strip(), np.asarray(values)) for label, values in frame.items()]
+        columns = [(str(label).strip(), np.asanyarray(values)) for label, values in frame.items()]
         return ArrayTable("the DataFrame", columns)
 
 
@@ -90,6 +104,6 @@ class ArrayTable(Table):
                 "Save it with one row per sample and one column per signal (transposed, perhaps)."
             )
         if array.dtype.kind in "biuf":
-            return array.astype(np.float64)
+            return np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
         cells = [str(int(cell) if isinstance(cell, bool) else cell) for cell in array]
         return ColumnParser().parse(cells, partial(self.place, range(1, len(cells) + 1), column))
