@@ -137,6 +137,15 @@ def test_text_round_trips(tmp_path, name, names):
     assert_array_equal(record.y, values)
 
 
+def test_written_numbers_read_back_bit_for_bit():
+    values = np.frombuffer(np.random.default_rng(0).bytes(8 * 24_000)).reshape(2, -1).T.copy("F")
+    values[:3] = [[np.inf, -0.0], [np.nan, -np.inf], [5e-324, 1e22]]
+    write_table(stream := io.StringIO(), ["a", "b"], values, header=False)
+    assert [repr(float(cell)) for cell in stream.getvalue().replace(",", " ").split()] == [
+        repr(value) for value in values.ravel().tolist()
+    ]
+
+
 def test_a_stream_gets_csv_without_formulas():
     stream = io.StringIO()
     write_table(stream, ["\t=A1", "a;@b"], [[0.1, -2]])

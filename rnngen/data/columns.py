@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple, TypeVar
@@ -42,6 +41,8 @@ def select(
     doubt, choice = table.doubt, (inputs, outputs, weight, outputs_optional)
     if doubt is None:
         return table, _select(table, *choice)
+    if doubt.splits_at and "2" in _keys(table, inputs) + _keys(table, outputs):
+        return select(table.split_at(doubt.splits_at), *choice)
     try:
         selection = _select(table, *choice)
     except DataError:
@@ -51,11 +52,6 @@ def select(
         named = [c for c in selection.inputs + selection.outputs + selection.weight if c.by_label]
         if any(column.name in doubt.labels for column in named) if named else doubt.likely:
             return table, selection
-    if (split := table.second_reading()) is not None:
-        with suppress(DataError):
-            split, selection = select(split, *choice)
-            if max(selection.positions):
-                return split, selection
     raise DataError(doubt.message)
 
 
@@ -102,8 +98,7 @@ def _select(
     return selection
 
 
-def _find_all(table: Table, wanted: Columns, optional: bool = False) -> list[Column]:
-    """`optional` allows for all of the columns being absent, but not for some."""
+def _keys(table: Table, wanted: Columns) -> list[str]:
     if wanted is None:
         return []
     keys: list[str] = []
@@ -112,18 +107,27 @@ def _find_all(table: Table, wanted: Columns, optional: bool = False) -> list[Col
             raise DataError(f"{table.origin}: columns go by name or number, not by {str(item)[:60]!r}.")
         key = str(item)
         parts = [key] if "," not in key or _find(table, key) else key.split(",")
-        keys += [part for part in parts if part.strip()]
+        keys += filter(None, map(str.strip, parts))
+    return keys
+
+
+def _find_all(table: Table, wanted: Columns, optional: bool = False) -> list[Column]:
+    """`optional` allows for all of the columns being absent, but not for some."""
+    keys = _keys(table, wanted)
     found = [_find(table, key) for key in keys]
     if not all(found) and (any(found) or not optional):
-        absent = keys[found.index([])].strip()
+        absent = keys[found.index([])]
         raise DataError(f"{table.origin} has no column {absent!r}. {_listing(table)}")
     return [column for columns in found for column in columns]
 
 
 def _find(table: Table, key: str) -> list[Column]:
     key = " ".join(key.split())
-    if table.headers[0].count(key) == 1:
-        return [Column(table.headers[0].index(key), key, True)]
+    # The usual cases need no search, whose cost would grow as the square of a wide table's width.
+    if (n := table.positions.get(key)) is not None and table.headers[0][n] == key:
+        return [Column(n, key, True)]
+    if key.isdecimal() and not table.has_digit_labels:
+        return _by_number(table, key)
     name = re.escape(_plain(key))
     # From the closest match: as typed; in any case; a matrix's columns; without the unit, as in "u (V)".
     for pattern in (name, f"(?i){name}", rf"{name}\[\d+\]", rf"(?i){name}\[\d+\]", f"(?i){name}{_BRACKETS}"):
@@ -133,9 +137,12 @@ def _find(table: Table, key: str) -> list[Column]:
                     raise _ambiguous(table, key, found)
                 return found
     # Among labels such as 0, 1, 2, a number that meant a position would pick the neighbour.
-    if _has_numbers_for_labels(table):
-        return []
-    return [Column(n, name) for n, name in enumerate(table.names) if key == str(n + 1)]
+    return [] if _has_numbers_for_labels(table) else _by_number(table, key)
+
+
+def _by_number(table: Table, key: str) -> list[Column]:
+    n = int(key) - 1 if re.fullmatch(r"[1-9][0-9]{0,8}", key) else len(table.names)
+    return [Column(n, name) for name in table.names[n : n + 1]]
 
 
 def _conventional(table: Table, letter: str) -> list[Column]:
@@ -177,5 +184,5 @@ def _listing(table: Table) -> str:
         return f"Its columns have no names; go by number, from 1 to {len(labels)}."
     if _has_numbers_for_labels(table):
         return f"Its labels are numbers, so go by label, not by position: {str(list(labels[:100]))[1:-1]}."
-    listed = ", ".join(f"{n} {label!r}" if label else f"{n}" for n, label in enumerate(labels[:100], 1))
+    listed = ", ".join(f"{n} {label[:80]!r}" if label else f"{n}" for n, label in enumerate(labels[:100], 1))
     return f"Its columns are: {listed}{', ...' * (len(labels) > 100)}."

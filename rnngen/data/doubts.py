@@ -56,8 +56,10 @@ def about_words(place: str, labels: Row, cells: Row, below_names: bool, as_names
     )
 
 
-def about_numbers(place: str, row: Row, columns: Sequence[int], below: Sequence[Row]) -> Doubt | None:
-    """Of a first row with no names above it, and numbers in these `columns`: they could be labels."""
+def about_numbers(
+    place: str, row: Row, columns: Sequence[int], below: Sequence[Row], names: Row
+) -> Doubt | None:
+    """Of a first row with numbers in these `columns`, and no sure `names` above it: they could be labels."""
     cells, count = [row[n] for n in columns], len(columns)
     counting = [str(n) for n in range(count + 1)]
     if not cells or len(set(cells)) < count:
@@ -72,7 +74,7 @@ def about_numbers(place: str, row: Row, columns: Sequence[int], below: Sequence[
     return Doubt(
         f"{place}: {_quoted(row)} could be the columns' labels, as pandas writes them, or the first sample. "
         "Put names that start with a letter in its place or, if it is a sample, above it.",
-        ["" if cell in positions else cell for cell in row],
+        names or [cell for cell in row if cell not in positions],
     )
 
 

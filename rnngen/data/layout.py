@@ -7,7 +7,7 @@ numbers: general sniffers take a row of units for a sample, or a first sample fo
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from rnngen.data import doubts
@@ -25,7 +25,7 @@ _HOLDS_NUMBER = re.compile(r'(^|[,;|\s"])[-+−]?\.?\d[\d.]*([eEdD][-+]?\d+)?($|
 _NUMBER = r"[-+−]?(\d+([.,]\d+|\.)?|\.\d+)([eEdD][-+]?\d+)?"
 _ONE_NUMBER = re.compile(rf'"?{_NUMBER}"?')
 _TWO_INTEGERS = re.compile(r"[-+−]?\d+,\d+")
-_ODD_AS_INTEGERS = re.compile(r"[-+−]?(0|[1-9]\d*),0\d+|[-−]0,\d+")
+_ODD_AS_INTEGERS = re.compile(r"[-+−]?(0|[1-9]\d*),0\d+([eE][-+]\d+)?|[-−]0,\d+")
 _SPACED_NUMBERS = re.compile(rf"(^|\s){_NUMBER} +{_NUMBER}(\s|$)")
 # 5V or #REF! is a faulty sample, where 1/s is a unit.
 _FAULTY_SAMPLE = re.compile(r"[-+]?\d[\d.,]*\s*[^\W\d]{0,3}$|#[A-Z/0]+[!?]|#+$")
@@ -119,24 +119,20 @@ def find_layout(
     plain = any(line not in comments and not doubts.are_units(words[line]) for line in fitting)
     fitting.sort(key=lambda n: (n < gap, plain and n in comments, -len(set(labels[n]) - {""}), n))
 
-    doubt = None
+    doubt, names = None, [label for line in fitting for label in labels[line]]
     if fitting and (last := max(set(above) - comments, default=0)) >= min(fitting):
-        doubt = doubts.about_words(
-            place(last), labels[last], words[last], last > min(fitting), last == fitting[0]
-        )
-    elif not fitting and start in filled:
+        below_names = last > min(fitting)
+        doubt = doubts.about_words(place(last), labels[last], words[last], below_names, last == fitting[0])
+    # A comment, or a row that an empty one cuts off, may fit the table by chance and not be its header.
+    if not doubt and start in filled and (start - 1 not in fitting or comments.issuperset(fitting)):
         first, below = filled[start], [row for row in body.typical if row is not filled[start]]
-        if (
-            above
-            and above[-1] not in comments
-            and separator != " "
-            and (named := _used(labels[above[-1]])) > 1
-        ):
+        named = _used(labels[above[-1]]) if above and above[-1] not in comments else 0
+        if named > 1 and not fitting and separator != " ":
             raise ragged(place(start), first, named)  # not a title, but a header that the samples do not fit
         if len(first) == body.cells_per_row and not body.is_stamped(first):
             numbers = [n for n in body.numeric if looks_like_number(first[n])]
-            doubt = doubts.about_numbers(place(start), first, numbers, below)
-        if doubt:
+            doubt = doubts.about_numbers(place(start), first, numbers, below, names)
+        if doubt and not fitting:
             labels[start], fitting, start = first, [start], start + 1
         elif not above:
             _refuse_mixed_first_row(place(start), body.values(first))
@@ -146,11 +142,11 @@ def find_layout(
         width = body.cells_per_row  # one row cannot tell a missing last value from a trailing separator
     headers = [(labels[line] + [""] * width)[:width] for line in fitting] or [[""] * width]
     first_rows = {line: row for line, row in with_numbers.items() if line >= start and len(row) >= width}
-    if separator == WHOLE_LINE and first_rows and not doubt:
+    if separator == WHOLE_LINE and first_rows:
         lines = [head[line - 1].strip() for line in first_rows]
-        two_columns = all(map(_TWO_INTEGERS.fullmatch, filter(_ONE_NUMBER.fullmatch, lines)))
-        if two_columns and "," in lines[0] and not (fitting and any(map(_ODD_AS_INTEGERS.fullmatch, lines))):
-            doubt = doubts.about_commas(place(min(first_rows)), headers[0], lines[0])
+        if _could_be_two_columns(lines, bool(fitting)):
+            of_commas = doubts.about_commas(place(min(first_rows)), names, lines[0])
+            doubt = replace(of_commas, labels=doubt.labels, message=doubt.message) if doubt else of_commas
     return Layout(
         separator=separator,
         headers=headers,
@@ -181,6 +177,12 @@ def _headings(body: _Body, filled: dict[int, Row], with_numbers: dict[int, Row])
     if len(above) > 1 and above[-2] == above[-1] - 1 and all(map(_WORDY_SAMPLE.fullmatch, filled[above[-1]])):
         above.pop()  # "about 1.5" under the names is a faulty sample, not a unit
     return above
+
+
+def _could_be_two_columns(lines: list[str], under_one_label: bool) -> bool:
+    """1,5 could be. A 3 or a "1,5" among such lines rules it out, and so does 1,05 under one label."""
+    pairs = "," in lines[0] and all(map(_TWO_INTEGERS.fullmatch, filter(_ONE_NUMBER.fullmatch, lines)))
+    return pairs and not (under_one_label and any(map(_ODD_AS_INTEGERS.fullmatch, lines)))
 
 
 def _refuse_mixed_first_row(place: str, cells: Row) -> None:

@@ -50,9 +50,18 @@ class Table(ABC):
         counts = Counter(labels := self.headers[0])
         return tuple(label if label and counts[label] == 1 else str(n) for n, label in enumerate(labels, 1))
 
-    def second_reading(self) -> Self | None:
-        """The table as its doubt has it, if that gives other columns."""
-        return None
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: n for n, name in enumerate(self.names)}
+
+    @cached_property
+    def has_digit_labels(self) -> bool:
+        """Whether a number could mean a label, in any row of them."""
+        return any(label[:1].isdigit() for labels in self.headers for label in labels)
+
+    def split_at(self, separator: str) -> Self:
+        """The table read again with this separator. Only text has one."""
+        return self
 
     @abstractmethod
     def samples(self, columns: Sequence[int]) -> Samples:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -41,9 +42,8 @@ class TextTable(Table):
         self.doubt = self.layout.doubt
         self.header_place = f", {row_word} {self.layout.header_line}" if self.layout.header_line else ""
 
-    def second_reading(self) -> Self | None:
-        separator = self.doubt and self.doubt.splits_at
-        return type(self)(self.origin, self._blocks, separator) if separator else None
+    def split_at(self, separator: str) -> Self:
+        return type(self)(self.origin, self._blocks, separator)
 
     def samples(self, columns: Sequence[int]) -> Samples:
         # These grow in place, where joining the blocks would hold everything twice.
@@ -68,14 +68,16 @@ class TextTable(Table):
             self._refuse_summary(rows[-1], lines[-1])
             values = np.empty((len(rows), len(columns)))
             for n, (column, parser) in enumerate(zip(columns, parsers, strict=True)):
-                values[:, n] = parser.parse([row[column] for row in rows], partial(self.place, lines, column))
+                values[:, n] = parser.parse(
+                    list(map(itemgetter(column), rows)), partial(self.place, lines, column)
+                )
             yield Samples(values, lines)
 
     def _blocks_of_samples(self) -> Iterator[list[str]]:
-        left = self.layout.skipped_lines
-        for block in self._blocks():
-            yield block[left:]
-            left = max(left - len(block), 0)
+        lines = islice(chain.from_iterable(self._blocks()), self.layout.skipped_lines, None)
+        # So few rows are freed before the garbage collector looks at them, yet share each column's overhead.
+        size = 500 if self.layout.cells_per_row < 1000 else 50
+        return iter(lambda: list(islice(lines, size)), [])
 
     def _sample_rows(
         self, blocks: Iterable[tuple[list[Row], Sequence[int]]]
@@ -86,7 +88,7 @@ class TextTable(Table):
         gaps_are_ambiguous = width == 1 or all(re.fullmatch(r"[yY]\d+", name) for name in self.headers[0])
         gap = None
         for rows, lines in blocks:
-            if gap is None and all(len(row) == usual and row[0].lstrip()[:1] not in "#%" for row in rows):
+            if gap is None and _all_plain(rows, usual):
                 yield rows, lines
                 continue
             kept = []
@@ -130,3 +132,12 @@ class TextTable(Table):
 
     def _at(self, line: int) -> str:
         return f"{self.origin}, {self.row_word} {line}"
+
+
+def _all_plain(rows: list[Row], cells: int) -> bool:
+    """A quick test that a block has no ragged row, empty row or comment."""
+    if set(map(len, rows)) != {cells}:
+        return False
+    firsts = list(map(itemgetter(0), rows))
+    joined = "".join(firsts)
+    return "#" not in joined and "%" not in joined and all(map(str.strip, firsts))
