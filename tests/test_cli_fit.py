@@ -261,6 +261,15 @@ def test_predict_writes_csv_and_scores_apart(fitted):
     assert numbers(err, "test.csv") == numbers(fitted[2], "test")[:3]
 
 
+def test_predictions_on_a_pipe_are_utf8_in_any_locale():
+    model = rnngen.load("plant.rnn")
+    model.output_names = ("Höhe",)
+    model.save("plant.rnn")
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as out:
+        assert main(["predict", "plant.rnn", "test.csv"]) == 0
+    assert out.buffer.getvalue().startswith("Höhe\n".encode())
+
+
 def test_predict_finds_columns_by_name_and_needs_no_outputs():
     (test,) = read_records("test.csv", "pump", "level")
     write_table("swapped.csv", ["level", "pump"], np.hstack([test.y, test.u]))

@@ -42,6 +42,9 @@ def test_npy(tmp_path):
     np.save(tmp_path / "m.npy", np.c_[U, Y])
     np.save(tmp_path / "s.npy", np.arange(4, dtype=np.uint8))
     assert_array_equal(read_records(tmp_path / "m.npy", "2,1", 3)[0].u, U[:, ::-1])
+    np.save(tmp_path / "t.npy", U.T)
+    with pytest.raises(DataError, match="transposed"):
+        read_records(tmp_path / "t.npy", 1, 2)
     (series,) = read_records(tmp_path / "s.npy")
     assert (series.u.shape, series.y.dtype, series.y.shape) == ((4, 0), np.float64, (4, 1))
 
@@ -126,7 +129,7 @@ def test_defaults_must_agree_between_records():
 
 @pytest.mark.parametrize("name", ["o.csv", "o.tsv"])
 @pytest.mark.parametrize(
-    "names", [("y",), ("2",), ("flow rate",), ("=1+1", 'a,"b"'), ("NA", "#x", "3", "°C")]
+    "names", [("y",), ("2",), ("flow rate",), ("=1+1", 'a,"b"'), ("NA", "#x", "3", "°C", "@b, -1")]
 )
 def test_text_round_trips(tmp_path, name, names):
     values = np.random.default_rng(0).normal(size=(4, len(names)))

@@ -12,6 +12,7 @@ output as CSV, a row for each sample, and scores to standard error.
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from functools import partial
 from typing import TYPE_CHECKING
@@ -92,6 +93,8 @@ def run(arguments: argparse.Namespace) -> int:
     if comparison is not None and comparison.scored.any():
         print(text.scores(model, comparison), file=sys.stderr)
     sample_time = record.sample_time or model.sample_time
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # `> out.csv` gives what -o would
     write_table(destination or sys.stdout, model.output_names, outputs, sample_time=sample_time)
     return 0
 

@@ -65,7 +65,7 @@ def about_numbers(
     if not cells or len(set(cells)) < count:
         return None
     if cells != counting[:-1]:  # as pandas labels them
-        if count < 2 or not below:
+        if count < 2 or not below or not all(map(str.isdecimal, cells)):
             return None
         unlike = cells == counting[1:] and not any(other[n].isdecimal() for other in below for n in columns)
         if not (unlike or all(_far_from(row[n], [other[n] for other in below]) for n in columns)):
@@ -95,8 +95,8 @@ def _far_from(cell: str, others: Row) -> bool:
     first, known = values[0], values[1:][np.isfinite(values[1:])].tolist()
     if len(known) < _LEAST_ROWS_FOR_A_RANGE:
         return False
-    span = max(known) - min(known)
-    return bool(first < min(known) - span or first > max(known) + span)
+    span = max(known) - min(known)  # none in a step's input, whose first sample may well differ
+    return bool(span and (first < min(known) - span or first > max(known) + span))
 
 
 def _quoted(cells: Row) -> str:

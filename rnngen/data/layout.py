@@ -20,6 +20,7 @@ HEAD_LINES = 1000
 MOST_COLUMNS = 20_000
 # A spreadsheet's #N/A, #DIV/0! and #### are cells, and so is a label such as #12.
 COMMENT = re.compile(r"\s*[#%](?![A-Z/0]+[!?]|N/?A|\d|#+$)")
+_DEFUSING = re.compile(r"""^'|([,;][\s"]*)'(?=[-=+@])""")  # as write.py puts it
 _SEPARATORS = ",;\t| "
 _HOLDS_NUMBER = re.compile(r'(^|[,;|\s"])[-+−]?\.?\d[\d.]*([eEdD][-+]?\d+)?($|[,;|\s"])')
 _NUMBER = r"[-+−]?(\d+([.,]\d+|\.)?|\.\d+)([eEdD][-+]?\d+)?"
@@ -232,7 +233,7 @@ def _labels(row: Row, separator: str) -> Row:
     if COMMENT.match(row[0]):
         first = row[0].lstrip("#% ")
         row = [first, *row[1:]] if first or separator != " " else row[1:]
-    return [" ".join(cell.removeprefix("'").split()) for cell in row]
+    return [" ".join(_DEFUSING.sub(r"\1", cell).split()) for cell in row]
 
 
 def _used(row: Row) -> int:

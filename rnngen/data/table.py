@@ -90,6 +90,8 @@ class ArrayTable(Table):
                 self.columns.append((name, array.reshape(-1)))
             elif array.ndim == 2 and array.shape[0] >= array.shape[1]:
                 self.columns += [(name and f"{name}[{n}]", column) for n, column in enumerate(array.T, 1)]
+            elif len(variables) == 1:
+                raise _misshapen(origin, name, array)
             else:
                 self.columns.append((name, array))  # refused only if it is used
         if not self.columns:
@@ -108,11 +110,17 @@ class ArrayTable(Table):
     def _numbers(self, column: int) -> Floats:
         name, array = self.columns[column]
         if array.ndim != 1:
-            raise DataError(
-                f"{self.origin}: {name or 'the array'} has shape {array.shape}. "
-                "Save it with one row per sample and one column per signal (transposed, perhaps)."
-            )
+            raise _misshapen(self.origin, name, array)
         if array.dtype.kind in "biuf":
             return np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
         cells = [str(int(cell) if isinstance(cell, bool) else cell) for cell in array]
         return ColumnParser().parse(cells, partial(self.place, range(1, len(cells) + 1), column))
+
+
+def _misshapen(origin: str, name: str, array: NDArray[Any]) -> DataError:
+    if not array.size:
+        return DataError(f"{origin} holds no samples.")
+    return DataError(
+        f"{origin}: {name or 'the array'} has shape {array.shape}. "
+        "Save it with one row per sample and one column per signal (transposed, perhaps)."
+    )

@@ -124,6 +124,11 @@ def outputs_for(model: Model, record: Record, init: int, one_step: bool) -> Arra
         return np.asarray(model.predict(u, measured(record)[:init] if init else None))
 
 
+def _end_to_end(parts: list[Array]) -> Array:
+    """One long record is not copied."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def compare(
     name: str,
     model: Model,
@@ -134,15 +139,15 @@ def compare(
 ) -> Comparison:
     def run(which: Model) -> Array:
         pairs = zip(records, inits, strict=True)
-        return np.concatenate([outputs_for(which, record, init, one_step) for record, init in pairs])
+        return _end_to_end([outputs_for(which, record, init, one_step) for record, init in pairs])
 
     return Comparison(
         name,
         one_step,
         [len(record.u) for record in records],
         list(inits),
-        np.concatenate([record.u for record in records]),
-        np.concatenate([measured(record) for record in records]),
+        _end_to_end([record.u for record in records]),
+        _end_to_end([measured(record) for record in records]),
         run(model),
         run(linear) if linear and (linear.reads_targets or not one_step) else None,
     )
