@@ -1,8 +1,11 @@
 """The compiler's commands, as a user meets them: output, exit statuses and messages."""
 
 import os
+import re
+import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -44,6 +47,43 @@ def run(capsys, tmp_path, monkeypatch):
 def test_each_command_has_help(run, command):
     status, out, _ = run(f"{command} --help")
     assert status == 0 and f"usage: rnngen {command}" in out
+    assert run(f"help {command}")[1] == out
+    assert re.search(rf"^ +{command} +[A-Z]", run("--help")[1], re.M)
+
+
+def test_the_version(run):
+    assert run("--version") == (0, f"rnngen {version('rnngen')}\n", "")
+
+
+def test_a_command_imports_no_other():
+    script = "import sys, rnngen.cli; rnngen.cli.main(['list']); sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+
+
+@pytest.mark.parametrize("buffering", ["", "1"])
+def test_output_that_goes_nowhere_gives_no_traceback(buffering):
+    def listing(redirection, **options):
+        command = ["sh", "-c", f'"$0" -m rnngen list {redirection}', sys.executable]
+        environment = os.environ | {"PYTHONUNBUFFERED": buffering}
+        done = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, **options)
+        return done.returncode, done.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert listing("", stdout=writer) == (141, "")
+    os.close(writer)
+    assert listing(">&-") == (0, "")
+    if os.path.exists("/dev/full"):
+        assert listing(">/dev/full") == (1, "rnngen: No space left on device\n")
+
+
+def test_ctrl_c_gives_no_traceback(tmp_path):
+    os.mkfifo(tmp_path / "slow.rnn")
+    command = [sys.executable, "-m", "rnngen", "export", "slow.rnn", "-o", "out"]
+    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE)
+    with open(tmp_path / "slow.rnn", "w"):  # returns once the command is reading
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 130)
 
 
 def test_list_names_and_describes_every_builtin(run):
@@ -65,7 +105,7 @@ def test_derive_takes_sizes_and_formats(run):
 
 
 def test_derive_survives_an_ascii_terminal(run):
-    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [sys.executable, "-m", "rnngen", "derive", "gain.toml"]
     done = subprocess.run(command, env=environment, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
@@ -81,6 +121,24 @@ def test_compile_writes_two_files_as_asked(run, tmp_path):
     assert "tiny_simulate(" in header and "tiny_gradient(" not in header
 
 
+@pytest.mark.parametrize(
+    ("stem", "name"),
+    [("int", "int"), ("2nd-plant", "model_2nd_plant"), ("signal", "signal_model"), ("日本", "model")],
+)
+def test_export_makes_a_name_of_any_stem(run, stem, name):
+    net = rnngen.compile("gain.toml")
+    rnngen.Model(net, net.init()).save(f"{stem}.rnn")
+    assert run(f"export {stem}.rnn -o out")[0] == 0 and f"{name}.h" in os.listdir("out")
+
+
+def test_export_can_keep_a_tracking_filter_in_float32(run, tmp_path):
+    net = rnngen.compile("gain.toml")
+    rnngen.Model(net, net.init()).save("gain.rnn")
+    for option, has_double in (("", True), ("--factored", False)):
+        assert run(f"export gain.rnn --dtype float32 --learn ekf --q 1e-5 {option} -o .")[0] == 0
+        assert bool(re.search(r"^ +double ", (tmp_path / "gain.h").read_text(), re.M)) == has_double
+
+
 def test_check_passes_and_can_fail(run, monkeypatch):
     status, out, err = run("check gain.toml --seed 3")
     assert (status, err) == (0, "") and "H v" in out and "FAILED" not in out
@@ -94,7 +152,10 @@ def test_check_passes_and_can_fail(run, monkeypatch):
     ("line", "status", "message"),
     [
         ("", 2, "COMMAND"),
-        ("comple grnn", 2, "invalid choice"),
+        ("comple grnn", 2, "Did you mean compile?"),
+        ("--nothing", 2, "unrecognized"),
+        ("compile grnn --dtpye float32 -o out", 2, "Did you mean --dtype?"),
+        ("export plant.rnn --q 0.1 -o out", 1, "add --learn"),
         ("show lsmt", 1, "lstm"),
         ("derive missing.toml", 1, "neither a built-in spec nor a file"),
         ("derive .", 1, "cannot read"),

@@ -1,8 +1,10 @@
 """Write a spec's kernels as C: DIR/NAME.c and DIR/NAME.h.
 
-The two files build alone, as C99, and take the weights as an argument. The header describes each function.
+The two files build alone, as C99, and take the weights as an argument, so that a C program can train. The
+header describes each function. For a model that is already trained, use `rnngen export`.
 
-example: rnngen compile lstm -D nh=20 --dtype float32 -o out
+  rnngen compile lstm -D nh=20 --dtype float32 -o out
+  cc -O2 -march=native -c out/lstm.c
 """
 
 import argparse
@@ -27,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         choices=KERNELS,
         metavar="KERNEL",
-        help=f"some of {', '.join(KERNELS)} (default: all)",
+        help=f"some of {', '.join(KERNELS)} (default: all). hvp is the Hessian times a vector, and gnvp the "
+        "Gauss-Newton matrix times one",
     )
     parser.add_argument("--name", help="names the files and prefixes the symbols (default: the spec's name)")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="made if missing")

@@ -3,12 +3,18 @@
 The weights and the scaling are constants, and the caller owns the state. It prints flash, RAM and operations
 per step, and for float32 the drift from float64.
 
-example: rnngen export plant.rnn --dtype float32 -o out
+  rnngen export plant.rnn --dtype float32 -o out
+  cc -O2 out/plant_selftest.c out/plant.c -lm -o selftest && ./selftest
+
+Your program includes plant.h, calls plant_reset once, and then plant_step for each sample, in the data's
+units. The header describes each function.
 """
 
 import argparse
 import re
 from pathlib import Path
+
+from rnngen.errors import OptionError
 
 _LEARNING = {
     "rate": "rtrl: the learning rate (default: a gentle one, from the model's slopes)",
@@ -25,29 +31,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jacobians", action="store_true", help="add the step's derivatives by state and input"
     )
-    parser.add_argument("--learn", choices=("rtrl", "ekf"), help="add a learner that goes on from the model")
-    for name, about in _LEARNING.items():
-        parser.add_argument(f"--{name}", metavar="X", type=float, help=about)
-    parser.add_argument("--data", metavar="FILE", help="typical inputs, for the self-test and the drift")
+    parser.add_argument(
+        "--data", metavar="FILE", help="typical inputs, for the self-test and the drift (default: generated)"
+    )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="made if missing")
+    add = parser.add_argument_group("learning on the target").add_argument
+    add("--learn", choices=("rtrl", "ekf"), help="add a learner: gradient steps, or a Kalman filter")
+    for name, about in _LEARNING.items():
+        add(f"--{name}", metavar="X", type=float, help=about)
+    add(
+        "--factored",
+        action="store_true",
+        default=None,
+        help="ekf: with --q, keep the covariance in the export's dtype and not in double; slower",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     from rnngen.fitting import load
 
-    model, name, u = load(arguments.model), arguments.name, None
-    if name is None:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", arguments.model.stem).strip("_")[:50]
-        name = name if name[:1].isalpha() else f"model_{name}".strip("_")
+    options = {key: x for key in (*_LEARNING, "factored") if (x := getattr(arguments, key)) is not None}
+    if options and not arguments.learn:
+        raise OptionError(f"--{next(iter(options))} sets up a learner: add --learn ekf or --learn rtrl")
+    model, u = load(arguments.model), None
     if arguments.data is not None:
         from rnngen.data import read_records
 
         records = read_records(arguments.data, model.input_names, model.output_names, outputs_optional=True)
         u = [record.u for record in records]
-    options = {option: x for option in _LEARNING if (x := getattr(arguments, option)) is not None}
     report = model.export(
         arguments.output,
-        name,
+        _name_from(arguments.model.stem) if arguments.name is None else arguments.name,
         arguments.dtype,
         jacobians=arguments.jacobians,
         learn=arguments.learn,
@@ -56,3 +70,14 @@ def run(arguments: argparse.Namespace) -> int:
     )
     print(report)
     return 0
+
+
+def _name_from(stem: str) -> str:
+    """Any file's stem gives a name that C can use."""
+    from rnngen.export.names import check_name
+
+    name = re.sub(r"[^A-Za-z0-9]+", "_", stem)[:50].strip("_")
+    try:
+        return check_name(name)
+    except OptionError:
+        return f"{name}_model" if name[:1].isalpha() else f"model_{name}".strip("_")
