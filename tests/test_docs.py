@@ -40,6 +40,7 @@ from reader import Reader, shell
 QUICK = {"README", "architecture", "data", "fitting", "language", "model-file", "python", "tutorial"}
 SMALLEST = {
     "python -m benchmarks.embedded": "desktop --cases grnn:8",
+    "python -m benchmarks.numerics": "--functions tanh",
     "python -m benchmarks.online": "--alone --units 2 --dtypes float64 --methods rtrl",
     "pytest tests/test_simd.py": "--collect-only",  # the suite itself runs it
 }
