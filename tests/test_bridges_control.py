@@ -85,6 +85,14 @@ def test_linearize_matches_differences_of_predict(teacher):
     assert system.dt == 0.1
 
 
+def test_a_labelled_input_goes_by_its_labels(teacher):
+    pd = pytest.importorskip("pandas")
+    for u in (pd.Series({"u2": -0.4, "u1": 0.3}), pd.Series([0.3, -0.4])):
+        assert teacher.linearize(u).u.tolist() == [0.3, -0.4]
+    with pytest.raises(rnngen.Error, match="no value for u1, u2"):
+        teacher.linearize(pd.Series({"valve": -0.4, "pump": 0.3}))
+
+
 def test_scipy_follows_the_model_near_its_operating_point(teacher):
     system = teacher.linearize({"u2": -0.4, "u1": 0.3})
     assert_allclose(system.y, teacher.predict(np.tile([0.3, -0.4], (500, 1)))[-1], atol=1e-12)

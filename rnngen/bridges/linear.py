@@ -99,7 +99,7 @@ def _input(model: Model, u: Any) -> Array:
     if u is None and names:
         raise DataError(f"linearize needs u, one value for each input ({', '.join(names)})")
     # A mapping, or a row of a DataFrame, goes by name, so that another order is not silently misread.
-    if hasattr(u, "keys") and (isinstance(u, dict) or any(name in u for name in names)):
+    if hasattr(u, "keys") and (isinstance(u, dict) or any(isinstance(key, str) for key in u.keys())):  # noqa: SIM118
         if missing := [name for name in names if name not in u]:
             raise DataError(f"u has no value for {', '.join(missing)}")
         u = [u[name] for name in names]
