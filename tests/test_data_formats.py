@@ -42,6 +42,9 @@ def test_npy(tmp_path):
     np.save(tmp_path / "m.npy", np.c_[U, Y])
     np.save(tmp_path / "s.npy", np.arange(4, dtype=np.uint8))
     assert_array_equal(read_records(tmp_path / "m.npy", "2,1", 3)[0].u, U[:, ::-1])
+    np.save(tmp_path / "t.npy", U.T)
+    with pytest.raises(DataError, match="transposed"):
+        read_records(tmp_path / "t.npy", 1, 2)
     (series,) = read_records(tmp_path / "s.npy")
     assert (series.u.shape, series.y.dtype, series.y.shape) == ((4, 0), np.float64, (4, 1))
 
@@ -90,6 +93,23 @@ def test_a_workbook(tmp_path):
     assert_array_equal(np.hstack([record.u, record.y]), [[0.1, np.nan], [2, 1e-9]])
 
 
+def test_a_workbook_names_its_doubts_by_row_and_sheet(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "d.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "Exported today")
+        book.add_worksheet().write_row(0, 0, [1, 2])
+    with pytest.raises(DataError, match="Only the first sheet, 'Notes'"):
+        read_records(tmp_path / "d.xlsx")
+    pd.DataFrame(U).to_excel(tmp_path / "d.xlsx", index=False, engine="xlsxwriter")
+    assert_array_equal(read_records(tmp_path / "d.xlsx", 0, 1)[0].y, U[:, 1:])
+    with pytest.raises(DataError, match="row 1: '0, 1' could be"):
+        read_records(tmp_path / "d.xlsx", 1, 2)
+
+
+def test_a_masked_output_is_missing():
+    (record,) = read_records({"u": [1, 2], "y": np.ma.masked_equal([3, -999], -999)})
+    assert_array_equal(record.y, [[3], [np.nan]])
+
+
 def test_dataframes():
     frame = pd.DataFrame(
         {"t": pd.date_range("2024", periods=2), "u": [1.0, 2], "y": pd.array([None, 3], dtype="Int64")}
@@ -109,7 +129,7 @@ def test_defaults_must_agree_between_records():
 
 @pytest.mark.parametrize("name", ["o.csv", "o.tsv"])
 @pytest.mark.parametrize(
-    "names", [("y",), ("2",), ("flow rate",), ("=1+1", 'a,"b"'), ("NA", "#x", "3", "°C")]
+    "names", [("y",), ("2",), ("flow rate",), ("=1+1", 'a,"b"'), ("NA", "#x", "3", "°C", "@b, -1")]
 )
 def test_text_round_trips(tmp_path, name, names):
     values = np.random.default_rng(0).normal(size=(4, len(names)))
@@ -118,6 +138,15 @@ def test_text_round_trips(tmp_path, name, names):
     (record,) = read_records(tmp_path / name, [], names)
     assert record.output_names == names
     assert_array_equal(record.y, values)
+
+
+def test_written_numbers_read_back_bit_for_bit():
+    values = np.frombuffer(np.random.default_rng(0).bytes(8 * 24_000)).reshape(2, -1).T.copy("F")
+    values[:3] = [[np.inf, -0.0], [np.nan, -np.inf], [5e-324, 1e22]]
+    write_table(stream := io.StringIO(), ["a", "b"], values, header=False)
+    assert [repr(float(cell)) for cell in stream.getvalue().replace(",", " ").split()] == [
+        repr(value) for value in values.ravel().tolist()
+    ]
 
 
 def test_a_stream_gets_csv_without_formulas():
