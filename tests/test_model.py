@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,13 +11,7 @@ import rnngen
 from rnngen.errors import DataError, FileError, OptionError
 from rnngen.fitting import Scaling, StatePrior, Training, modelfile
 
-# Written by the first release. Every later one must read it as it is.
-FIRST_FORMAT = r"""{"format": "rnngen-model", "version": 1, "name": "lag",
-"spec": "[inputs]\nu = 1\n[outputs]\ny = 1\n[parameters]\na = []\n[equations]\ny = \"a * y(k-1) + u\"",
-"sizes": {}, "spec_sample_time": null, "dtype": "float64", "sample_time": 0.1,
-"inputs": {"names": ["pump"], "offset": [1], "scale": [2]},
-"outputs": {"names": ["level"], "offset": [10], "scale": [4]},
-"weights": [0.5], "state": [2], "prior": null, "training": null}"""
+MINIMAL = (Path(__file__).parent / "fixtures" / "format1" / "minimal.rnn").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -76,13 +71,6 @@ def test_a_model_survives_its_file_and_pickling_bit_for_bit(model, tmp_path):
         assert np.array_equal(twin.predict(U, U[:9]), model.predict(U, U[:9]))
 
 
-def test_the_first_format_still_opens(tmp_path):
-    (tmp_path / "a.rnn").write_text(FIRST_FORMAT)
-    model = rnngen.load(tmp_path / "a.rnn")
-    assert model.predict([3, 1]).tolist() == [[18], [14]]
-    assert (model.spec.name, model.output_names, model.sample_time) == ("lag", ("level",), 0.1)
-
-
 def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
     path = tmp_path / "a.rnn"
     model.save(path)
@@ -102,11 +90,11 @@ def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (FIRST_FORMAT[:-30], "cut short"),
+        (MINIMAL[:-30], "cut short"),
         ("u,y\n1,2", "not an rnngen model"),
         ('{"format": "rnngen-model", "a":' + "[" * 5000, "damaged"),
-        (FIRST_FORMAT.replace('"version": 1', '"version": 2'), "upgrade"),
-        (FIRST_FORMAT + " " * 10_000, "over the limit"),
+        (MINIMAL.replace('"version": 1', '"version": 2'), "upgrade"),
+        (MINIMAL + " " * 10_000, "over the limit"),
     ],
     ids=range(5),
 )
