@@ -8,12 +8,15 @@ largest entry. Derivatives of a large network are compared along a few random di
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from rnngen.errors import OptionError
 from rnngen.oracle import Problem
 from rnngen.oracle.hyperdual import Array
 from rnngen.oracle.interpreter import spans
@@ -27,8 +30,10 @@ KERNELS = ("simulate", "final state", "value", "gradient", "H v", "Gauss-Newton"
 _SMALLEST_SHARE = {"float64": 1e-4, "float32": 1e-2}
 # The oracle's own rounding error must stay this many times below the tolerance.
 _MARGIN = 10
-_MOST_DIRECTIONS = 256
-_PROJECTIONS = 4
+# Up to so many weights, a parameter is compared along at most so many directions.
+_DIRECTIONS = {256: 256, 10_000: 4, math.inf: 2}
+# The oracle carries every weight, and every value of every sequence, along every direction.
+_MOST_CARRIED = 2**26
 # A Jacobian costs about n_weights² operations a sample, so a large network's is taken on fewer samples.
 _JACOBIAN_OPERATIONS = 1e10
 # Name, sequences, steps. 300 steps cross a block of time; 9 sequences leave a group of lanes partly filled.
@@ -122,10 +127,18 @@ def check(net: Checkable, seed: int = 0) -> Report:
     rng = np.random.default_rng(seed)
     tolerance = TOLERANCE[net.dtype.name]
     comparison = _Comparison(net, rng)
+    builders = ThreadPoolExecutor(os.cpu_count())
+    try:
+        # A kernel is compiled when it is first called, which can happen while the oracle works.
+        for call in comparison.first_calls():
+            builders.submit(call)
+        references = [comparison.find_reference(rng, sequences, steps) for _, sequences, steps in _CASES]
+        builders.shutdown()
+    finally:
+        builders.shutdown(cancel_futures=True)
     rows: list[Row] = []
     notes = []
-    for case, sequences, steps in _CASES:
-        reference = comparison.find_reference(rng, sequences, steps)
+    for (case, _, steps), reference in zip(_CASES, references, strict=True):
         if reference is None:
             rows += [Row(kernel, case, math.nan, tolerance) for kernel in KERNELS]
             notes.append(
@@ -151,9 +164,11 @@ class _Comparison:
     def __init__(self, net: Checkable, rng: np.random.Generator) -> None:
         self._net, self._spec, self._dtype = net, net.spec, net.dtype
         self._tolerance = TOLERANCE[net.dtype.name]
+        most = next(count for weights, count in _DIRECTIONS.items() if net.spec.n_weights <= weights)
+        _require_room(net.spec, sum(min(p.size, most) for p in net.spec.parameters))
         # Each direction is in units of its parameter's size, so that physical constants compare fairly.
         self._units = _join(np.full(p.size, _unit(p)) for p in net.spec.parameters)
-        rows = {p.name: self._directions_in(p, rng) for p in net.spec.parameters}
+        rows = {p.name: _directions_in(p, most, rng) for p in net.spec.parameters}
         self._blocks = spans({name: len(block) for name, block in rows.items()})
         self._directions = np.zeros((sum(map(len, rows.values())), net.spec.n_weights))
         for name, columns in spans({p.name: p.size for p in net.spec.parameters}).items():
@@ -172,22 +187,39 @@ class _Comparison:
                     break
         return min(found, key=lambda reference: len(reference.idle), default=None)
 
+    def first_calls(self) -> Iterable[Callable[[], Any]]:
+        """A short call of each kernel. An error in one comes again when the network is run."""
+        for case, (_, sequences, _) in enumerate(_CASES):
+            calls = self._calls(self._draw(np.random.default_rng(0), sequences, 4, 0.03, True))
+            # All cases share the Jacobian's kernel, which is the last.
+            yield from calls[:-1] if case else calls
+
     def run_network(self, point: _Point) -> _Results:
+        hvp, gnvp, (value, value_again, gradient), (outputs, state), jacobian = (
+            call() for call in self._calls(point)
+        )
+        with np.errstate(all="ignore"):
+            slopes = [np.asarray(array) @ self._directions.T for array in (gradient, hvp, gnvp, jacobian)]
+        return self._in_blocks(outputs, state, [value, value_again], slopes)
+
+    def _calls(self, point: _Point) -> list[Callable[[], Any]]:
         def data(sequences: int | None = None, steps: int | None = None) -> dict[str, Array]:
             arrays = {name: getattr(point, name)[:sequences, :steps] for name in ("u", "y", "sample_weight")}
             arrays["state"] = point.state[:sequences]
             return {name: array[0] if len(point.u) == 1 else array for name, array in arrays.items()}
 
+        def first_order() -> tuple[float, float, Array]:
+            objective = net.objective(**whole)
+            return objective.value(w), *objective.value_and_grad(w)
+
         net, w, whole = self._net, point.w, data()
-        outputs, state = net.simulate(w, whole["u"], state=whole["state"], return_state=True, y=whole["y"])
-        objective = net.objective(**whole)
-        value = objective.value(w)
-        value_again, gradient = objective.value_and_grad(w)
-        products = gradient, objective.hvp(w, point.v), objective.gnvp(w, point.v)
-        jacobian = net.objective(**data(*self._jacobian_extent(point))).jacobian(w)
-        with np.errstate(all="ignore"):
-            derivatives = [np.asarray(array) @ self._directions.T for array in (*products, jacobian)]
-        return self._in_blocks(outputs, state, [value, value_again], derivatives)
+        return [
+            lambda: net.objective(**whole).hvp(w, point.v),
+            lambda: net.objective(**whole).gnvp(w, point.v),
+            first_order,
+            lambda: net.simulate(w, whole["u"], state=whole["state"], return_state=True, y=whole["y"]),
+            lambda: net.objective(**data(*self._jacobian_extent(point))).jacobian(w),
+        ]
 
     def judge(self, result: Mapping[str, Array], reference: _Reference, kernel: str) -> tuple[float, str]:
         """The largest relative error of a block, and that block's name. NaN counts as largest."""
@@ -252,11 +284,6 @@ class _Comparison:
         sequences = min(len(point.u), max(2, samples // 3))
         return sequences, max(3, samples // sequences)
 
-    def _directions_in(self, parameter: Parameter, rng: np.random.Generator) -> Array:
-        if self._spec.n_weights <= _MOST_DIRECTIONS or parameter.size <= _PROJECTIONS:
-            return np.eye(parameter.size)
-        return rng.standard_normal((_PROJECTIONS, parameter.size)) / math.sqrt(parameter.size)
-
     def _draw(self, rng: np.random.Generator, count: int, steps: int, scale: float, positive: bool) -> _Point:
         spec = self._spec
 
@@ -277,6 +304,25 @@ class _Comparison:
             scale * signal(count, spec.n_state),
         )
         return _Point(*(array.astype(self._dtype) for array in arrays))
+
+
+def _require_room(spec: Spec, directions: int) -> None:
+    values = spec.n_state + sum(equation.value.size for equation in spec.equations)
+    samples = max(sequences * steps for _, sequences, steps in _CASES)
+    sequences = max(sequences for _, sequences, _ in _CASES)
+    each = spec.n_weights + sequences * values + samples * spec.n_outputs
+    carried = max(directions, 1) * each + samples * spec.n_inputs
+    if carried > _MOST_CARRIED:
+        raise OptionError(
+            f"{spec.name} is too large to check at these sizes: the oracle would carry {carried:,} numbers, "
+            f"over the limit of {_MOST_CARRIED:,}. Check it at smaller ones, with -D."
+        )
+
+
+def _directions_in(parameter: Parameter, most: int, rng: np.random.Generator) -> Array:
+    if parameter.size <= most:
+        return np.eye(parameter.size)
+    return rng.standard_normal((most, parameter.size)) / math.sqrt(parameter.size)
 
 
 def _spread(parameter: Parameter) -> Array:

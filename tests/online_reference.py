@@ -31,8 +31,7 @@ class Recursion:
             )
 
         self.state = interpreter.state()[0]
-        past = [slope(z) for values in interpreter._past.values() for z in values]
-        self.slopes = np.vstack([np.empty((0, n)), *past])
+        self.slopes = slope(interpreter.carried())
         return outputs.x.ravel(), slope(outputs), slope(loss)[0]
 
 

@@ -83,6 +83,7 @@ ELEMENTWISE = {
     **{"atan": np.arctan, "min": np.minimum, "max": np.maximum, "pow": np.power, "mul": times},
     **{"neg": np.negative, "sub": np.subtract, "div": np.divide, "add": lambda *terms: sum(terms)},
     "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
+    "finite": lambda a: np.where(np.isfinite(a), a, 0),
     "softplus": lambda a: np.logaddexp(a, 0),
     "if_lt": lambda a, b, x, y: np.where(a < b, x, y),
     "if_le": lambda a, b, x, y: np.where(a <= b, x, y),

@@ -10,7 +10,7 @@ from rnngen import spec as specs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("spec", metavar="NAME", help="a built-in's name (see `rnngen list`)")
+    parser.add_argument("spec", metavar="NAME", choices=specs.builtin_names(), help="one of: %(choices)s")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -43,6 +43,7 @@ _LEGEND = (
     (form("scatter", _A, _I, _N), "n zeros, with the elements of a added at the positions i"),
     (form("taps", _X, _A, _B), "the first element of x from k-a to k-b, then the second, and so on"),
     (form("echo", _X, _A, _B), "the sum for j = a to b of part b-j of x(k+j), cut into b-a+1 equal parts"),
+    (form("finite", _A), "a, with zero for each element that is not finite"),
     (form("total", _X), "the sum over all steps and sequences"),
     (_symbol("target", "y", 0), "the target for y; NaN, and unequal to itself, if it is missing"),
     (_symbol("scale", "y", 0), "the square root of that sample's weight: 1 by default, 0 if it is missing"),

@@ -18,6 +18,8 @@ from rnngen.runtime.network import Network
 
 FORMAT, VERSION = "rnngen-model", 1
 MOST_BYTES = 2**28
+# A short number or an empty list takes many times its bytes once it is read.
+MOST_NUMBERS, MOST_MARKS = 2**24, 2**21
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -40,8 +42,8 @@ def save(model: Model, path: PathLike) -> None:
     }
     lines = (f'"{key}": {json.dumps(_plain(value), allow_nan=False)}' for key, value in content.items())
     data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
-    if len(data) > MOST_BYTES:
-        raise FileError(f"cannot write {path}: it would be over the limit of {MOST_BYTES >> 20} MiB")
+    if limit := _limit_passed(data):
+        raise FileError(f"cannot write {path}: it would be over the limit of {limit}")
     with replacing(path) as stream:
         stream.write(data)
 
@@ -71,22 +73,32 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _limit_passed(data: bytes) -> str | None:
+    if len(data) > MOST_BYTES:
+        return f"{MOST_BYTES >> 20} MiB"
+    if data.count(b",") > MOST_NUMBERS:
+        return f"{MOST_NUMBERS:,} numbers"
+    if sum(map(data.count, b'[{"')) > MOST_MARKS:
+        return f"{MOST_MARKS:,} opening brackets and quotes"
+    return None
+
+
 def _read(path: PathLike) -> dict[str, Any]:
     try:
         with open(str(path), "rb") as stream:
             data = stream.read(MOST_BYTES + 1)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    if len(data) > MOST_BYTES:
-        raise FileError(f"{path} is over the limit of {MOST_BYTES >> 20} MiB for a model file")
-    if FORMAT.encode() not in data:
-        raise FileError(f"{path} is not an rnngen model file")
+    if limit := _limit_passed(data):
+        raise FileError(f"{path} is over the limit of {limit} for a model file")
     try:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise FileError(f"{path} is damaged or cut short: {error}") from error
+        if FORMAT.encode() in data:
+            raise FileError(f"{path} is damaged or cut short: {error}") from error
+        content = None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise FileError(f"{path} is not an rnngen model file")
+        raise FileError(f"{path} is not an rnngen model file, such as `rnngen fit` and `Model.save` write")
     return content
 
 

@@ -5,6 +5,7 @@ Values are flat in the program, so transposes, blocks, stacks, taps and sums are
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -94,7 +95,7 @@ class Printer:
             case Op.WINDOW:
                 return fitted(self._window(node), column, shape)
             case Op.MAP:
-                own = self.shapes[node] if 1 in shape and 1 in self.shapes[node] else shape
+                own = self.shapes[node] if 1 in shape else shape
                 return fitted(self._map(node, own), own, shape)
             case Op.PRODUCT:
                 m, k, n = node.dims
@@ -131,6 +132,9 @@ class Printer:
             return form("pow", args[0], 2) if node.args[0] is node.args[1] else multiplied(*args)
         if node.calls("add"):
             return multiplied(number(2), args[0]) if node.args[0] is node.args[1] else added(args)
+        if node.calls("if_lt") and node.args[1].equals(math.inf) and node.args[3].equals(0):
+            # Only the derivation writes an infinity, and only in where(abs(x) < inf, x, 0).
+            return form("finite", args[2])
         if node.calls("half_square"):
             return form("mul", number(0.5), form("pow", args[0], 2))
         return form(node.name, *args)

@@ -58,11 +58,21 @@ def added(terms: list[Formula]) -> Formula:
 
 def multiplied(left: Formula, right: Formula) -> Formula:
     """The element-wise product, with its sign and number in front."""
+    for columns, rows in ((left, transposed(right)), (right, transposed(left))):
+        if _repeats_column(columns) and _repeats_column(rows):
+            return form("product", columns.args[0], transposed(rows.args[0]))
     if right.kind == "neg":
         return form("neg", multiplied(left, right.args[0]))
     if right.kind == "mul" and right.args[0].kind == "number" != left.kind:
         return form("mul", right.args[0], form("mul", left, right.args[1]))
     return form("neg", multiplied(left.args[0], right)) if left.kind == "neg" else form("mul", left, right)
+
+
+def _repeats_column(formula: Formula) -> bool:
+    """Whether it is x ones(1, n)."""
+    return (
+        formula.kind == "product" and formula.args[1].kind == "ones" and formula.args[1].args[0] == number(1)
+    )
 
 
 def transposed(formula: Formula) -> Formula:

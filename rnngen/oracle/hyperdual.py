@@ -22,10 +22,6 @@ class HyperDual(NamedTuple):
     b: Array | None = None
     ab: Array | None = None
 
-    @property
-    def is_constant(self) -> bool:
-        return self.a is None and self.b is None
-
 
 def total(terms: Iterable[Array | None]) -> Array | None:
     result = None
@@ -42,7 +38,7 @@ def times(slope: Array, change: Array) -> Array:
 
 
 def linear(function: Callable[[Array], Array], z: HyperDual) -> HyperDual:
-    return HyperDual(function(z.x), *(None if part is None else function(part) for part in z[1:]))
+    return HyperDual._make([None if part is None else function(part) for part in z])
 
 
 def jointly_linear(function: Callable[[list[Array]], Array], operands: Sequence[HyperDual]) -> HyperDual:

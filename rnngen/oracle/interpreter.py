@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -27,23 +26,20 @@ class Interpreter:
 
         for name, span in spans({p.name: p.size for p in spec.parameters}).items():
             self._given[name] = _columns(weights, span)
-        self._past: dict[str, deque[HyperDual]] = {}
-        start = 0
-        for memory in spec.memories:
-            starts = (start + age * memory.size for age in range(memory.depth))
-            values = (_columns(state, slice(first, first + memory.size)) for first in starts)
-            self._past[memory.name] = deque(values, maxlen=memory.depth)
-            start += memory.size * memory.depth
+        # Each delay line is one row, oldest value first.
+        lines = spans({memory.name: memory.size * memory.depth for memory in spec.memories})
+        self._past = {name: _columns(state, span) for name, span in lines.items()}
 
-        self._varying: list[Expr] = []
+        self._varying: dict[Expr, Sequence[Expr]] = {}
         for node in self._in_order([*self._definitions.values(), *spec.losses.values()]):
             reads_signal = isinstance(node, model.Taps | model.Target) or (
                 isinstance(node, model.Name) and node.name in spec.inputs
             )
-            if reads_signal or any(operand not in self._values for operand in self._operands(node)):
-                self._varying.append(node)
+            operands = self._operands(node)
+            if reads_signal or any(operand in self._varying for operand in operands):
+                self._varying[node] = operands
             else:
-                self._values[node] = self._evaluate(node)
+                self._values[node] = self._evaluate(node, operands)
 
     def step(self, u: Array, target: Array, weight: Array) -> tuple[HyperDual, HyperDual]:
         """The outputs and the weighted loss of one sample of each sequence."""
@@ -56,15 +52,16 @@ class Interpreter:
         """The outputs alone, for inputs that may carry derivatives too."""
         self._given.update({name: _columns(u, span) for name, span in spans(self._spec.inputs).items()})
         self._targets = {name: target[None, :, None, s] for name, s in spans(self._spec.outputs).items()}
-        for node in self._varying:
-            self._values[node] = self._evaluate(node)
-        for name, past in self._past.items():
-            past.append(_reshape(self._signal(name), (-1,)))
+        for node, operands in self._varying.items():
+            self._values[node] = self._evaluate(node, operands)
+        for memory in self._spec.memories:
+            kept = [_columns(self._past[memory.name], slice(memory.size, None))] if memory.depth > 1 else []
+            self._past[memory.name] = _concat([*kept, self._signal(memory.name)])
         return _concat([self._signal(name) for name in self._spec.outputs])
 
     def carried(self) -> HyperDual:
         """The flat state, with its derivatives."""
-        values = [z for past in self._past.values() for z in past]
+        values = list(self._past.values())
         return _concat(values) if values else HyperDual(np.zeros((1, 1, 1, 0), self._dtype))
 
     def state(self) -> Array:
@@ -116,8 +113,8 @@ class Interpreter:
                 stack.append((node, True))
                 stack.extend((operand, False) for operand in self._operands(node))
 
-    def _evaluate(self, node: Expr) -> HyperDual:
-        operands = [self._values[operand] for operand in self._operands(node)]
+    def _evaluate(self, node: Expr, needed: Sequence[Expr]) -> HyperDual:
+        operands = [self._values[operand] for operand in needed]
         match node:
             case model.Number():
                 return HyperDual(np.full((1, 1, *_plane(node.shape)), node.value, self._dtype))
@@ -136,8 +133,8 @@ class Interpreter:
             case model.Transpose():
                 result = _transpose(operands[0])
             case model.Select():
-                rows, columns = (range(1), range(1), *node.ranges)[-2:]
-                result = linear(lambda part: part.take(rows, 2).take(columns, 3), operands[0])
+                rows, columns = map(_slice, (range(1), range(1), *node.ranges)[-2:])
+                result = linear(lambda part: part[:, :, rows, columns], operands[0])
             case model.Reshape():
                 result = operands[0]
             case model.Concat():
@@ -150,10 +147,15 @@ class Interpreter:
         return _reshape(result, node.shape)
 
     def _taps(self, node: model.Taps) -> HyperDual:
-        past = self._past[node.name]
-        lags = range(node.first, node.last + 1)
-        by_lag = _concat([past[-lag] if lag else self._signal(node.name) for lag in lags])
-        return _transpose(_reshape(by_lag, (len(lags), -1)))
+        past, lags = self._past[node.name], node.last - node.first + 1
+        width, end = node.size // lags, past.x.shape[3]
+        window = _columns(past, slice(end - node.last * width, end - max(node.first - 1, 0) * width))
+        if lags == 1:
+            return window
+        oldest_first = _reshape(
+            window if node.first else _concat([window, self._signal(node.name)]), (lags, width)
+        )
+        return _transpose(linear(lambda part: part[:, :, ::-1], oldest_first))
 
 
 def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
@@ -167,6 +169,10 @@ def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
 
 def _plane(shape: Shape) -> Shape:
     return (1, 1, *shape)[-2:]
+
+
+def _slice(picks: range) -> slice:
+    return slice(picks.start, picks.stop if picks.stop >= 0 else None, picks.step)
 
 
 def _columns(z: HyperDual, span: slice) -> HyperDual:
@@ -210,7 +216,7 @@ def _concat(operands: Sequence[HyperDual]) -> HyperDual:
 def _matmul(left: Array, right: Array) -> Array:
     # One matrix for all sequences: a single product with their vectors as columns is much quicker.
     if left.shape[:2] == (1, 1) and right.shape[3] == 1:
-        result: Array = np.tensordot(right[..., 0], left[0, 0], (2, 1))[..., None]
+        result: Array = (right.reshape(-1, right.shape[2]) @ left[0, 0].T).reshape(*right.shape[:2], -1, 1)
     elif left.shape[1] == 1 and right.shape[3] == 1:
         result = (left @ right.swapaxes(1, 3)).swapaxes(1, 3)
     else:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rnngen.oracle.hyperdual import Array, HyperDual, choose, jointly_linear, linear, smooth, times
+from rnngen.oracle.hyperdual import Array, HyperDual, bilinear, choose, jointly_linear, linear, smooth, times
 
 # A function's value, slope and curvature.
 Taylor = tuple[Array, Array, Array]
@@ -59,8 +59,9 @@ def _unary(taylor: Callable[[Array], Taylor]) -> Callable[[HyperDual], HyperDual
 
 def _multiply(p: HyperDual, q: HyperDual) -> HyperDual:
     value = p.x * q.x
-    if p.is_constant and q.is_constant:
-        return HyperDual(value)
+    # Only an infinite factor needs the care that `smooth` takes over zeros.
+    if all(part is None or np.isfinite(part).all() for part in (value, p.b, q.b)):
+        return bilinear(np.multiply, p, q)
     zero, one = np.zeros(1, value.dtype), np.ones(1, value.dtype)
     return smooth(value, (p, q), (q.x, p.x), ((zero, one), (one, zero)))
 

@@ -14,7 +14,7 @@ from rnngen.oracle.interpreter import Interpreter
 from rnngen.spec.model import Spec
 
 # Directions go through in chunks of about this many elements, each direction being as long as the weights.
-_CHUNK_ELEMENTS = 1 << 21
+_CHUNK_ELEMENTS = 1 << 23
 
 
 @dataclass(frozen=True)

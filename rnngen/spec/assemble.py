@@ -51,7 +51,8 @@ def _setting(document: Document, key: str, default: object, kind: str) -> Any:
 
 
 def _name(document: Document) -> str:
-    name: str = _setting(document, "name", _identifier(PurePath(document.origin).stem), "text in quotes")
+    stem = PurePath(re.sub(r"(?i)(?<=\.toml)\.txt$", "", document.origin)).stem
+    name: str = _setting(document, "name", _identifier(stem), "text in quotes")
     if not re.fullmatch(NAME_PATTERN, name):
         raise document.place("name").error(
             "the name becomes a file name and a prefix in C, so it is a letter, then up to 63 letters, "

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -13,6 +14,7 @@ from rnngen.spec.document import Document, Place
 from rnngen.spec.expand import Bindings, Expander
 from rnngen.spec.graph import Loop, needs_first
 from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
+from rnngen.spec.model import Shape
 from rnngen.spec.scope import Function, Scope
 
 Timing = Literal["now", "next", "rate"]
@@ -27,6 +29,8 @@ class Entry:
     value: Any
     bound: Bindings
     place: Place
+    # Under a key of several names, such as "a, b": this name's position, and their number.
+    part: tuple[int, int] | None = None
 
 
 def entries(document: Document, table: str, expander: Expander) -> Iterator[Entry]:
@@ -42,12 +46,14 @@ def entries(document: Document, table: str, expander: Expander) -> Iterator[Entr
             loop = list(expander.members(group[0][1], {}))
         for bound in loop:
             for _, _, head, place, value in group:
-                with place:
-                    expander.scope.budget.spend(4)
-                    name, timing = _defined(head, bound, expander)
-                    if timing != "now" and table != "equations":
-                        raise Mistake(f"under [{table}], write the plain name '{name}'.")
-                yield Entry(name, timing, value, bound, place)
+                heads = head.elts if isinstance(head, ast.Tuple) and table == "equations" else []
+                for position, member in enumerate(heads or [head]):
+                    with place:
+                        expander.scope.budget.spend(4)
+                        name, timing = _defined(member, bound, expander)
+                        if timing != "now" and table != "equations":
+                            raise Mistake(f"under [{table}], write the plain name '{name}'.")
+                    yield Entry(name, timing, value, bound, place, (position, len(heads)) if heads else None)
 
 
 def _defined(head: ast.expr, bound: Bindings, expander: Expander) -> tuple[str, Timing]:
@@ -63,7 +69,9 @@ def _defined(head: ast.expr, bound: Bindings, expander: Expander) -> tuple[str, 
             return syntax.legal_name(name), timing
         case ast.Subscript(value=ast.Name(id=family), slice=index):
             return expander.member_name(syntax.legal_name(family), index, bound), timing
-    raise Mistake('a key is a name such as x, "x(k+1)", "der(x)" or "x[i] for i in range(n)".')
+        case ast.Tuple():
+            raise Mistake("only an equation's key may list several names. Give each an entry of its own.")
+    raise Mistake('a key is a name such as x, "x(k+1)", "der(x)" or "x[i] for i in range(n)". Time is k.')
 
 
 def read_functions(document: Document, scope: Scope) -> None:
@@ -111,9 +119,11 @@ def read_numbers(document: Document, overrides: Mapping[str, int], expander: Exp
         if name in trees:
             with scope.places[name]:
                 value = expander.term(trees[name], {})
-                scope.values[name] = algebra.number(algebra.real(value, f"'{name}'"))
                 if name in sizes:
+                    if isinstance(trees[name], ast.Constant) and algebra.real(value, name) % 1:
+                        raise Mistake(f"a size is a whole number. Move '{name}' to [constants].")
                     sizes[name] = algebra.count(value, f"the size '{name}'")
+                scope.values[name] = value
     return sizes
 
 
@@ -127,9 +137,10 @@ def _in_order(uses: Mapping[str, list[str]], scope: Scope, rule: str) -> list[st
 def _checked_overrides(overrides: Mapping[str, int], sizes: Mapping[str, int], origin: str) -> dict[str, int]:
     if not isinstance(overrides, Mapping):
         raise SpecError(f'{origin}: sizes must be a dict such as {{"nh": 20}}.')
+    overrides = {unicodedata.normalize("NFKC", str(name)): size for name, size in overrides.items()}
     for name, size in overrides.items():
         if name not in sizes:
-            fix = f"The sizes are: {listing(sizes)}. {suggestion(str(name), sizes)}".strip()
+            fix = f"The sizes are: {listing(sizes)}. {suggestion(name, sizes)}".strip()
             raise SpecError(f"{origin}: there is no size '{brief(name)}'. {fix}")
         try:
             valid = not isinstance(size, bool) and 0 <= operator.index(size) <= limits.ELEMENTS
@@ -143,18 +154,18 @@ def _checked_overrides(overrides: Mapping[str, int], sizes: Mapping[str, int], o
     return {name: operator.index(size) for name, size in overrides.items()}
 
 
-def read_widths(document: Document, table: str, expander: Expander) -> dict[str, tuple[int, Place]]:
-    """The sizes of the signals under [inputs], [outputs] or [states]."""
-    widths = {}
+def read_shapes(document: Document, table: str, expander: Expander) -> dict[str, tuple[Shape, Place]]:
+    """The shapes of the signals under [inputs], [outputs] or [states]."""
+    shapes = {}
     for entry in entries(document, table, expander):
         with entry.place:
-            size = entry.value[0] if isinstance(entry.value, list) and len(entry.value) == 1 else entry.value
-            if isinstance(size, list | dict):
+            lengths = entry.value if isinstance(entry.value, list) else [entry.value]
+            if isinstance(entry.value, dict) or not 1 <= len(lengths) <= 1 + (table == "states"):
                 raise Mistake(
-                    'a signal is a vector with one size, such as "nh". Keep a matrix flat, and reshape it.'
+                    'a signal has one size, such as 1 or "nh". Only a state may be [rows, columns].'
                 )
-            if entry.name in widths:
+            if entry.name in shapes:
                 raise Mistake(f"'{entry.name}' is listed twice. Remove one.")
-            (width,) = algebra.checked((expander.count(size, entry.bound, f"the size of '{entry.name}'"),))
-            widths[entry.name] = width, entry.place
-    return widths
+            shape = tuple(expander.count(n, entry.bound, f"the size of '{entry.name}'") for n in lengths)
+            shapes[entry.name] = algebra.checked(shape), entry.place
+    return shapes

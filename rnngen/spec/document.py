@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,8 @@ class Place:
         value = entries.get(self.key)
         line = self.line()
         report = f"{self.document.origin}:{line}: {message.strip()}"
+        if self.table and self.key in _SETTINGS:
+            report += f" If {self.key} is meant as the setting, move it above the first table."
         if self.table and isinstance(value, str):
             report += f'\n  in [{self.table}]: {brief(self.key)} = "{brief(value, 300)}"'
         elif self.table:
@@ -87,7 +90,7 @@ class Document:
             raise SpecError(f"{origin}: a spec's text is a string, not {type(text).__name__}.")
         check_length(len(text), origin)
         self.text = plain(text)
-        self.origin = origin
+        self.origin = brief(origin, 4096)
         self.root = self._read()
         self._check_format()
         for key, value in self.root.items():
@@ -117,15 +120,10 @@ class Document:
 
     def _syntax_error(self, problem: str) -> SpecError:
         lines = self.text.rstrip("\n").split("\n")
-        position = re.search(r"at line (\d+), column \d+\)$", problem)
+        position = re.search(r"at line (\d+), column (\d+)\)$", problem)
         number = min(int(position[1]), len(lines)) if position else len(lines)
         line = lines[number - 1]
-        if problem.startswith(("Cannot overwrite", "Cannot declare")):
-            fix = "This name is defined twice: remove or rename one."
-        elif re.match(r"\s*\w+[(\[]", line):
-            fix = 'A key with brackets needs quotes, as in "x(k+1)" = "...".'
-        else:
-            fix = 'Expressions and size names go in straight quotes, as in y = "C @ x" and A = ["nh", "nu"].'
+        fix = _toml_fix(problem, line, line[int(position[2]) - 1 :][:1] if position else "")
         return SpecError(f"{self.origin}:{number}: not valid TOML: {brief(problem)}. {fix}\n  {brief(line)}")
 
     def _check_format(self) -> None:
@@ -137,6 +135,32 @@ class Document:
                 f"this spec's format is newer than {FORMAT}, the latest that this rnngen reads. "
                 "Upgrade rnngen."
             )
+
+
+def _toml_fix(problem: str, line: str, character: str) -> str:
+    """`character` is where the reading stopped."""
+    key, equals, _ = line.partition("=")
+    if problem.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
+        return "This name is defined twice: remove or rename one."
+    if character in ("“", "”", "„", "‘", "’"):
+        return 'Type straight quotes, ", in place of the curly ones.'
+    if not character.isascii() and not character.isalnum():
+        return f"Retype U+{ord(character):04X} ({unicodedata.name(character, 'unnamed').lower()}) in ASCII."
+    if line.lstrip().startswith(("%", "//", ";")) or character in ("%", ";"):
+        return "A comment starts with #, and a line needs no semicolon."
+    if line.lstrip().startswith("{"):
+        return "This looks like JSON, such as a saved model. `rnngen show grnn` prints a spec."
+    if equals and not re.fullmatch(r"""\s*+(?:[\w.-]++|".*"|'.*')\s*""", key, re.ASCII):
+        return f'A key with brackets, commas or non-ASCII letters needs quotes: "{brief(key, 40)}" = ...'
+    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
+        return "true and false are in lower case."
+    if re.search(r"=\s*-?(\.\d|\d++\.(?!\d)|\d++,\d++\s*$)", line):
+        return "A number has a digit on each side of its point, as in 0.5 and 1.0."
+    if line.count("{") > line.count("}"):
+        return "A table in braces stays on one line. For a long one, write a heading such as [parameters]."
+    if not equals and not line.lstrip().startswith("["):
+        return 'Each entry is `name = value` on one line. An expression of several lines goes in """.'
+    return 'Expressions and size names go in straight quotes, as in y = "C @ x" and A = ["nh", "nu"].'
 
 
 def _check_top_level(key: str, value: object) -> None:

@@ -49,6 +49,19 @@ def _primitive(function: str, *operands: Term, tree: ast.AST) -> Term:
     return apply(partial(algebra.call, function), *operands, tree=tree)
 
 
+def _product_after_mul(left: Expr, right: Expr) -> Expr:
+    try:
+        return algebra.product(left, right)
+    except Mistake as mistake:
+        raise Mistake(f"{mistake} `g * A @ x` is `(g * A) @ x`: did you mean `g * (A @ x)`?") from None
+
+
+def _listed(items: Sequence[ast.expr], pieces: list[Term], tree: ast.AST) -> Term:
+    """A list of lists is a matrix, and any other list a vector."""
+    rows = pieces and any(isinstance(item, ast.List | ast.ListComp) for item in items)
+    return apply(library.matrix if rows else algebra.concat, *pieces, tree=tree)
+
+
 def _check_count(name: str, given: int, least: int, most: float) -> None:
     if not least <= given <= most:
         wanted = f"{least}" if least == most else f"at least {least}" if given < least else f"at most {most}"
@@ -62,10 +75,10 @@ class Expander:
         self._inside_formula = False
 
     def read(self, value: Any, bound: Bindings) -> Term:
-        """What a TOML number or string stands for."""
-        if isinstance(value, str):
+        """What a TOML number, string or list stands for."""
+        if isinstance(value, str | list):
             # Each member of a family parses the text again, with its comments and branches not taken.
-            self.scope.budget.spend(len(value) // 8)
+            self.scope.budget.spend(len(str(value)) // 8)
         return self.term(syntax.expression(value), bound)
 
     def real(self, value: Any, bound: Bindings, what: str) -> float:
@@ -97,7 +110,11 @@ class Expander:
             case ast.BinOp(op=ast.Add() | ast.Sub()):
                 return self._sum(tree, bound)
             case ast.BinOp(op=ast.BitXor()):
-                raise Mistake(f"in {syntax.quote(tree)}, `^` is not a power. Write `**`.")
+                raise Mistake(
+                    f"in {syntax.quote(tree)}, `^` is not a power. Write `**`; the transpose is W.T."
+                )
+            case ast.BinOp(left=ast.BinOp(op=ast.Mult()) as left, op=ast.MatMult(), right=right):
+                return apply(_product_after_mul, self.term(left, bound), self.term(right, bound), tree=tree)
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
                 build = _OPERATORS[type(operator)]
                 return apply(build, self.term(left, bound), self.term(right, bound), tree=tree)
@@ -112,9 +129,15 @@ class Expander:
             case ast.Call():
                 return self._call(tree, bound)
             case ast.List(elts=items) if items:
-                rows = any(isinstance(item, ast.List) for item in items)
-                pieces = [self.term(item, bound) for item in items]
-                return apply(library.matrix if rows else algebra.concat, *pieces, tree=tree)
+                return _listed(items, [self.term(item, bound) for item in items], tree)
+            case ast.ListComp(elt=item, generators=clauses):
+                return _listed(
+                    [item], [self.term(item, inner) for inner in self.members(clauses, bound)], tree
+                )
+            case ast.Attribute(value=ast.Name(id=module), attr=name) if module in library.MODULES.difference(
+                self.scope.places
+            ):
+                raise Mistake(f"leave out `{module}.`, and write {name}.")
             case ast.IfExp(test=test, body=body, orelse=otherwise):
                 return self.term(body if self._holds(test, bound) else otherwise, bound)
             case ast.Compare() | ast.BoolOp():
@@ -154,15 +177,19 @@ class Expander:
                 syntax.legal_name(index)
             case _:
                 raise Mistake("a family runs over a range, as in `for i in range(layers)`.")
-        _check_count("range", len(arguments), 1, 3)
+        for value in self._range("range", arguments, bound):
+            inner = {**bound, index: algebra.number(value)}
+            if all(self._holds(test, inner) for test in clauses[0].ifs):
+                yield from self.members(clauses[1:], inner)
+
+    def _range(self, name: str, arguments: list[ast.expr], bound: Bindings) -> Iterator[int]:
+        _check_count(name, len(arguments), 1, 3)
         ends = [self._integer(argument, bound, "a range's argument") for argument in arguments]
         if ends[2:] == [0]:
             raise Mistake("a range's step cannot be 0.")
         for value in range(*ends):
             self.scope.budget.spend()
-            inner = {**bound, index: algebra.number(value)}
-            if all(self._holds(test, inner) for test in clauses[0].ifs):
-                yield from self.members(clauses[1:], inner)
+            yield value
 
     def member_name(self, family: str, index: ast.expr, bound: Bindings) -> str:
         parts = index.elts if isinstance(index, ast.Tuple) else [index]
@@ -185,7 +212,8 @@ class Expander:
         if isinstance(tree, ast.Slice):
             ends = (tree.lower, tree.upper, tree.step)
             return slice(*(end and self._integer(end, bound, "a slice's bound") for end in ends))
-        if any(syntax.is_name(term, "k") for _, term in syntax.signed_terms(tree)):
+        first = getattr(syntax.signed_terms(tree)[0][1], "id", "")
+        if first in ("k", "t") and first not in bound and first not in self.scope.places:
             raise Mistake("a delay takes round brackets, as in x(k-1).")
         return self._integer(tree, bound, "an index")
 
@@ -233,7 +261,10 @@ class Expander:
         if not isinstance(tree.func, ast.Name):
             self.term(tree.func, bound)
             raise Mistake(f"{syntax.quote(tree)} is neither a function call nor a delay such as x(k-1).")
-        name, arguments = tree.func.id, _positional(tree)
+        name = tree.func.id
+        if name not in self.scope.places and name not in bound:
+            name = library.ALIASES.get(name, name)
+        arguments = syntax.positional(tree, name)
         if name in self.scope.functions and not self._inside_formula:
             return self._substitute(name, self.scope.functions[name], arguments, bound, formula=False)
         if name in library.FORMULAS:
@@ -265,6 +296,9 @@ class Expander:
                     f"taps runs from the newest delay to the oldest. Write taps(x, {last}, {first})."
                 )
             return self._shifted(arguments[0], first, last, bound)
+        if name == "arange":
+            indices = self._range(name, arguments, bound)
+            return algebra.concat(*(algebra.number(index) for index in indices))
         if name in ("target", "der"):
             _check_count(name, len(arguments), 1, 1)
             signal = self._signal(arguments[0], bound)
@@ -278,6 +312,8 @@ class Expander:
                 f"'{name}' is not a function. A delay is {name}(k-1), an element is {name}[0], "
                 "and a product needs `*` or `@`."
             )
+        if name in library.ABSENT:
+            raise Mistake(f"there is no {name}: {library.ABSENT[name]}")
         known = [*self.scope.functions, *library.NAMES]
         fix = suggestion(name, known, f"Define it under [functions], or use one of: {listing(known)}.")
         raise Mistake(f"unknown function '{brief(name)}'. {fix}")
@@ -330,15 +366,3 @@ class Expander:
                 f'to define a next state, make "{name}(k+1)" the key.'
             )
         return Reference(name, first, limits.within(last, limits.LAG, "the delay"))
-
-
-def _positional(tree: ast.Call) -> list[ast.expr]:
-    """A call's arguments, with NumPy's `axis=1` and `(rows, columns)` spelled plainly."""
-    arguments, name = list(tree.args), getattr(tree.func, "id", "")
-    if name in ("reshape", "zeros", "ones") and arguments and isinstance(arguments[-1], ast.Tuple | ast.List):
-        arguments[-1:] = arguments[-1].elts
-    for keyword in tree.keywords:
-        if keyword.arg != "axis" or name not in ("sum", "mean"):
-            raise Mistake(f"in {syntax.quote(tree)}, give the arguments in order, without names.")
-        arguments.append(keyword.value)
-    return arguments

@@ -31,9 +31,51 @@ FORMULAS = {
     "elu": (("x", "alpha"), "where(x > 0, x, alpha * (exp(min(x, 0)) - 1))"),
     "gelu": (("x",), f"0.5 * x * (1 + tanh({math.sqrt(2 / math.pi)} * (x + 0.044715 * x * x * x)))"),
     "huber": (("e", "delta"), "where(abs(e) <= delta, 0.5 * e * e, delta * (abs(e) - 0.5 * delta))"),
+    "logsigmoid": (("x",), "-softplus(-x)"),
+    "hardtanh": (("x",), "clip(x, -1, 1)"),
+    "mish": (("x",), "x * tanh(softplus(x))"),
+    "asin": (("x",), "2 * atan(x / (1 + sqrt((1 - x) * (1 + x))))"),
+    "acos": (("x",), "2 * atan(sqrt((1 - x) / (1 + x)))"),
+    # The smaller side is divided by the larger, so the slope is right on both axes.
+    "atan2": (
+        ("y", "x"),
+        f"where(abs(x) > abs(y), atan(y / x) + where(x > 0, 0, where(y < 0, -1, 1) * {math.pi}),"
+        f" sign(y) * {math.pi / 2} - atan(x / where(y == 0, 1, y)))",
+    ),
     "norm": (("x",), "sqrt(sum(x * x))"),
+    "var": (("x",), "mean(square(x - mean(x)))"),
+    "std": (("x",), "sqrt(var(x))"),
+    "rms_norm": (("x", "eps"), "x / sqrt(mean(x * x) + eps)"),
+    "layer_norm": (("x", "eps"), "rms_norm(x - mean(x), eps)"),
 }
-LAST_ARGUMENT_DEFAULTS = {"leaky_relu": 0.01, "elu": 1.0, "huber": 1.0}
+LAST_ARGUMENT_DEFAULTS = {"leaky_relu": 0.01, "elu": 1.0, "huber": 1.0, "rms_norm": 1e-5, "layer_norm": 1e-5}
+
+# Other spellings, from NumPy, PyTorch and print. A spec's own name comes first.
+ALIASES = {
+    "maximum": "max",
+    "minimum": "min",
+    "clamp": "clip",
+    "concatenate": "concat",
+    "cat": "concat",
+    "chunk": "split",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "ln": "log",
+    "σ": "sigmoid",
+}
+MODULES = frozenset(("np", "numpy", "jnp", "torch", "F", "nn", "math"))
+# Functions that people reach for, and what to write.
+ABSENT = {
+    **dict.fromkeys(("inv", "solve"), "write out a small inverse, or make the inverse the parameter."),
+    **dict.fromkeys(("pow", "power"), "write x**p."),
+    "expm": 'give the rate as "der(x)" = "A @ x", and it is integrated.',
+    "matmul": "write A @ x.",
+    "transpose": "write W.T.",
+    "sigma": "write sigmoid(x).",
+    "cumsum": "write [sum(x[:i+1]) for i in range(n)].",
+}
 
 
 def _sum(value: Expr, axis: Expr | None = None) -> Expr:
@@ -51,6 +93,22 @@ def _reshape(value: Expr, *lengths: Expr) -> Expr:
     if min(shape) < -1 or shape.count(-1) > 1:
         raise Mistake("sizes cannot be negative, but for one -1 that stands for the rest.")
     return algebra.reshape(value, tuple(value.size // max(known, 1) if n == -1 else n for n in shape))
+
+
+def _split(value: Expr, parts: Expr) -> Expr:
+    n = count(parts, "the number of parts")
+    if not n or _vector(value, "split").size % n:
+        raise Mistake(f"shape mismatch: {describe(value.shape)} has no {n} equal parts.")
+    return algebra.reshape(value, (n, value.size // n))
+
+
+def unpack(position: int, names: int, value: Expr) -> Expr:
+    """One row or element of a value, for a key that lists several names."""
+    if value.shape[:1] != (names,):
+        raise Mistake(
+            f"shape mismatch: {names} names cannot take {describe(value.shape)}. Write split(x, {names})."
+        )
+    return algebra.select([position], value)
 
 
 def _vector(value: Expr, function: str) -> Expr:
@@ -108,6 +166,7 @@ BUILDERS: dict[str, tuple[Callable[..., Expr], int, float]] = {
     "mean": (_mean, 1, 2),
     "dot": (algebra.product, 2, 2),
     "reshape": (_reshape, 2, 3),
+    "split": (_split, 2, 2),
     "outer": (_outer, 2, 2),
     "diag": (_diag, 1, 1),
     "softmax": (_softmax, 1, 1),
@@ -126,4 +185,4 @@ OVER_FAMILIES: dict[str, Callable[..., Expr]] = {
     "mean": lambda *terms: call("div", algebra.add_all(*terms), number(len(terms))),
 }
 
-NAMES = (*BUILDERS, *FORMULAS, "where", "taps", "target", "der")
+NAMES = (*BUILDERS, *FORMULAS, "arange", "where", "taps", "target", "der")

@@ -8,6 +8,7 @@ NESTING = 100
 EXPRESSION_DEPTH = 150
 OPERATIONS = 100_000
 ELEMENTS = 2**24
+STEP_ELEMENTS = 2**27
 WEIGHTS = 2**25
 LAG = 1_000_000
 SUBSTEPS = 100
@@ -25,6 +26,11 @@ class Budget:
 
     def __init__(self) -> None:
         self._left = OPERATIONS
+        self._elements = 0
+
+    def compute(self, elements: int) -> None:
+        self._elements += elements
+        within(self._elements, STEP_ELEMENTS, "the number of elements that one step computes, up to here,")
 
     def spend(self, operations: int = 1) -> None:
         self._left -= operations

@@ -19,7 +19,7 @@ def brief(value: object, length: int = 160) -> str:
 
 
 def listing(names: Iterable[str]) -> str:
-    return brief(", ".join(names), 400) or "none"
+    return brief(", ".join(names), 600) or "none"
 
 
 def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:

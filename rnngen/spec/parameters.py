@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain, islice, repeat
 from typing import Any
 
 from rnngen.spec import algebra, limits
@@ -12,6 +13,12 @@ from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
 from rnngen.spec.model import Name, Number, Parameter, Shape
 
 _DEFAULT_SPREAD = 0.2
+_NAMED_INITS = {
+    "zeros": "0",
+    "ones": "1",
+    **dict.fromkeys(("eye", "identity", "orthogonal"), "{ identity = 1 }"),
+    **dict.fromkeys(("uniform", "normal", "random", "xavier", "glorot"), '{ uniform = "1/sqrt(nh)" }'),
+}
 
 
 def read_parameters(document: Document, expander: Expander) -> tuple[Parameter, ...]:
@@ -20,7 +27,7 @@ def read_parameters(document: Document, expander: Expander) -> tuple[Parameter, 
         with entry.place:
             options = entry.value if isinstance(entry.value, dict) else {"shape": entry.value}
             _check_keys(options, ("shape", "init", "min", "max", "fixed", "stage"))
-            shape = _shape(options.get("shape"), entry, expander)
+            shape = _shape(options.get("shape", _shape_of(options.get("init"))), entry, expander)
             weights = limits.within(weights + math.prod(shape), limits.WEIGHTS, "the number of weights")
             expander.scope.declare(entry.name, entry.place)
             shaped.append((entry, shape, options))
@@ -41,10 +48,17 @@ def _check_keys(table: dict[str, Any], known: Sequence[str]) -> None:
             raise Mistake(f"unknown key '{brief(key)}'. {fix}")
 
 
+def _shape_of(init: Any) -> list[int] | None:
+    """The shape that a number, a list or a list of rows implies."""
+    if isinstance(init, list):
+        return [len(init), *(len(row) for row in init[:1] if isinstance(row, list))]
+    return None if init is None or isinstance(init, dict) else []
+
+
 def _shape(lengths: Any, entry: Entry, expander: Expander) -> Shape:
     if not isinstance(lengths, list) or len(lengths) > 2:
         raise Mistake(
-            "a parameter needs a shape: [], [n] or [rows, columns]. "
+            'a parameter needs a shape in brackets: [], ["nh"] or ["nh", "nu"]. '
             "With a starting value, write { shape = [], init = 0.5 }."
         )
     return algebra.checked(tuple(expander.count(length, entry.bound, "a size") for length in lengths))
@@ -66,7 +80,7 @@ def _parameter(entry: Entry, shape: Shape, options: dict[str, Any], expander: Ex
     )
     if "init" in options:
         center, spread = _initial(options["init"], shape, entry, expander)
-        if not all(lower <= value <= upper for value in set(center)):
+        if ("min" in options and min(center) < lower) or ("max" in options and max(center) > upper):
             raise Mistake(f"init lies outside min and max, {lower:g} to {upper:g}.")
     else:
         center, spread = _default_initial(lower, upper)
@@ -81,7 +95,16 @@ def _default_initial(lower: float, upper: float) -> tuple[tuple[float, ...], flo
 
 def _initial(init: Any, shape: Shape, entry: Entry, expander: Expander) -> tuple[tuple[float, ...], float]:
     form = init if isinstance(init, dict) else {"center": init}
+    if "normal" in form:
+        raise Mistake(
+            'initial values are uniform. For a standard deviation s, write uniform = "sqrt(3) * s".'
+        )
     _check_keys(form, ("center", "identity", "uniform"))
+    if isinstance(form.get("uniform"), list):
+        return _between(form, entry, expander)
+    word = init.partition("(")[0] if isinstance(init, str) else ""
+    if word in _NAMED_INITS and word not in expander.scope.places:
+        raise Mistake(f"init takes numbers. Write init = {_NAMED_INITS[word]}.")
     spread = expander.real(form.get("uniform", 0), entry.bound, "uniform")
     if spread < 0:
         raise Mistake("uniform is half the width of a range, and cannot be negative.")
@@ -89,12 +112,19 @@ def _initial(init: Any, shape: Shape, entry: Entry, expander: Expander) -> tuple
         if "center" in form or len(shape) != 2:
             raise Mistake("identity is for a matrix, and takes the place of center.")
         scale = expander.real(form["identity"], entry.bound, "identity")
-        values = [0.0] * math.prod(shape)
-        values[: min(shape) * (shape[1] + 1) : shape[1] + 1] = [scale] * min(shape)
-        return tuple(values) or (0.0,), spread
+        # Built in one piece, since it may have millions of elements.
+        diagonal = chain.from_iterable(repeat((scale, *repeat(0.0, shape[1])), min(shape)))
+        return tuple(islice(chain(diagonal, repeat(0.0)), math.prod(shape) or 1)), spread
     center = form.get("center", 0)
     items = _flattened(center, shape) if isinstance(center, list) else [center]
     return tuple(expander.real(item, entry.bound, "init") for item in items) or (0.0,), spread
+
+
+def _between(form: dict[str, Any], entry: Entry, expander: Expander) -> tuple[tuple[float, ...], float]:
+    ends = [expander.real(end, entry.bound, "uniform") for end in form["uniform"]]
+    if len(form) > 1 or len(ends) != 2 or ends[0] > ends[1]:
+        raise Mistake("a range is uniform = [low, high], with no center or identity.")
+    return (ends[0] / 2 + ends[1] / 2,), ends[1] / 2 - ends[0] / 2
 
 
 def _flattened(items: list[Any], shape: Shape) -> list[Any]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from rnngen.spec import limits, syntax
 from rnngen.spec.graph import needs_first, operands_of
 from rnngen.spec.mistakes import Mistake
-from rnngen.spec.model import Expr
+from rnngen.spec.model import Expr, Name, Number, Reshape
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class Recipe:
                 values[term] = resolve(term) if isinstance(term, Reference) else term
         result = values[self._terms[-1]]
         budget.spend(len(values) // 2)
-        _check_depth(result, budget)
+        _check_limits(result, budget)
         return result
 
 
-def _check_depth(result: Expr, budget: limits.Budget) -> None:
+def _check_limits(result: Expr, budget: limits.Budget) -> None:
     def operands(value: Expr) -> tuple[Expr, ...]:
         found = operands_of(value)
         budget.spend(1 + len(found) // 4)
@@ -76,6 +76,8 @@ def _check_depth(result: Expr, budget: limits.Budget) -> None:
 
     depths: dict[Expr, int] = {}
     for value in needs_first([result], operands):
+        if not isinstance(value, Name | Number | Reshape):
+            budget.compute(value.size)
         depths[value] = 1 + max(map(depths.__getitem__, operands_of(value)), default=0)
     if depths[result] > limits.EXPRESSION_DEPTH:
         raise Mistake(

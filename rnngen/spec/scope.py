@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from dataclasses import dataclass
 
 from rnngen.spec import algebra, library, limits
@@ -81,7 +82,13 @@ class Scope:
             return algebra.number(self.sample_time)
         if name == "k":
             raise Mistake("k can only stand in a delay, such as x(k-1).")
+        if "·" in name:
+            raise Mistake(
+                "`·` is not a product. Write `*` element by element, or `@` for the matrix product."
+            )
         if name in self.functions or name in library.RESERVED:
             raise Mistake(f"'{name}' is a function. Call it, as in {name}(x).")
-        fix = f"Declare it, or use one of: {listing(self.values)}."
+        fix = f"Declare it, or use one of: {listing(self.values)}." if self.values else "Declare it."
+        if re.search(r"_(prev|old|last|[kt]m?1)$", name):
+            raise Mistake(f"unknown name '{brief(name)}'. A delay is {brief(name.rpartition('_')[0])}(k-1).")
         raise Mistake(f"unknown name '{brief(name)}'. {suggestion(name, self.places, fix)}")

@@ -1,17 +1,18 @@
 """Takes the declared signals, [equations] and [loss], and gives ordered equations, losses and memories."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 
-from rnngen.spec import algebra, continuous, limits, syntax
-from rnngen.spec.declarations import Entry, entries, read_widths
+from rnngen.spec import algebra, continuous, library, limits, syntax
+from rnngen.spec.declarations import Entry, entries, read_shapes
 from rnngen.spec.definition import Definition
 from rnngen.spec.document import Document
 from rnngen.spec.expand import Expander
 from rnngen.spec.graph import Loop, needs_first, operands_of
 from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
 from rnngen.spec.model import Call, Equation, Expr, Memory, Name, Number, Shape, Taps, Target
-from rnngen.spec.recipe import Recipe, Reference
+from rnngen.spec.recipe import Recipe, Reference, apply
 from rnngen.spec.scope import NO_SAMPLE_TIME, next_of, rate_of, target_of
 
 
@@ -19,26 +20,28 @@ class Signals:
     def __init__(self, document: Document, expander: Expander, substeps: int) -> None:
         self._document, self._expander, self._scope = document, expander, expander.scope
         self._declared = {
-            table: read_widths(document, table, expander) for table in ("inputs", "outputs", "states")
+            table: read_shapes(document, table, expander) for table in ("inputs", "outputs", "states")
         }
-        self.inputs = {name: width for name, (width, _) in self._declared["inputs"].items() if width}
-        self.outputs = {name: width for name, (width, _) in self._declared["outputs"].items()}
+        self.inputs = {name: width for name, ((width,), _) in self._declared["inputs"].items() if width}
+        self.outputs = {name: width for name, ((width,), _) in self._declared["outputs"].items()}
         self._targets = {target_of(name): name for name in self.outputs}
-        self._widths = {target: self.outputs[name] for target, name in self._targets.items()}
+        # The shapes of the signals that may be delayed. A matrix among them is kept flat, row by row.
+        self._kept: dict[str, Shape] = {target: (self.outputs[y],) for target, y in self._targets.items()}
         self._definitions: dict[str, Definition] = {}
         self._shapes: dict[str, Shape] = {}
+        self._values: dict[str, Expr] = {}
 
         written = list(entries(document, "equations", expander))
         self._declare(written)
         for entry in written:
             self._define(entry)
         self._integrate([entry for entry in written if entry.timing == "rate"], substeps)
-        values = self._build()
+        self._build()
         self.losses = self._losses()
-        live, depths = self._reach(values)
+        live, depths = self._reach(self._values)
         self.equations = tuple(
             Equation(name, value, self._definitions[name].text)
-            for name, value in values.items()
+            for name, value in self._values.items()
             if name in live
         )
         self.memories = self._memories(depths)
@@ -47,10 +50,10 @@ class Signals:
         scope = self._scope
         if not self.outputs:
             raise self._document.place("outputs").error("the spec has no outputs. Add [outputs], with y = 1.")
-        for name, (width, place) in self._declared["inputs"].items():
+        for name, (shape, place) in self._declared["inputs"].items():
             with place:
                 scope.declare_signal(name, place)
-            self._shapes[name] = (width,)
+            self._shapes[name] = shape
         for entry in written:
             with entry.place:
                 scope.declare_signal(entry.name, entry.place)
@@ -60,11 +63,11 @@ class Signals:
                 scope.derived.add(rate_of(entry.name))
         scope.derived.update(self._targets)
         for table, declared in self._declared.items():
-            for name, (width, place) in declared.items():
+            for name, (shape, place) in declared.items():
                 with place:
-                    self._check_declared(name, width, table)
+                    self._check_declared(name, shape, table)
 
-    def _check_declared(self, name: str, width: int, table: str) -> None:
+    def _check_declared(self, name: str, shape: Shape, table: str) -> None:
         if table == "outputs" and name in self._declared["inputs"]:
             raise Mistake(f"'{name}' is both an input and an output. Rename one.")
         if name not in self._scope.places:
@@ -72,21 +75,24 @@ class Signals:
             raise Mistake(f"'{name}' has no equation. Add {name} = \"...\" under [equations]. {nearest}")
         if not isinstance(self._scope.values.get(name), Reference):
             raise Mistake(f"'{name}' is also defined under [{self._scope.places[name].table}]. Rename one.")
-        if self._widths.setdefault(name, width) != width:
+        if (first := self._kept.setdefault(name, shape)) != shape:
             raise Mistake(
-                f"'{name}' has size {width} here, and {self._widths[name]} where it is first listed."
+                f"'{name}' is {describe(shape)} here, and {describe(first)} where it is first listed."
             )
-        if table == "outputs" and not width:
+        if table == "outputs" and 0 in shape:
             raise Mistake(f"the output '{name}' has size 0, and needs at least 1.")
 
     def _recipe(self, entry: Entry) -> Recipe:
-        recipe = Recipe(self._expander.read(entry.value, entry.bound))
+        term = self._expander.read(entry.value, entry.bound)
+        recipe = Recipe(apply(partial(library.unpack, *entry.part), term) if entry.part else term)
         for read in recipe.references:
-            if read.last and read.name not in self._widths:
-                fix = "List it with its size under [states]"
+            if read.last and read.name not in self._kept:
+                fix, example = "List it with its size under [states]", read.name
                 if "(" in read.name:
-                    fix = "Give it a name by an equation, and list that under [states]"
-                raise Mistake(f"'{read.name}' is delayed, but is not a state. {fix}, as in h = \"nh\".")
+                    fix, example = "Give it a name by an equation, and list that under [states]", "h"
+                raise Mistake(
+                    f"'{read.name}' is delayed, but is not a state. {fix}, as in {example} = \"nh\"."
+                )
         return recipe
 
     def _define(self, entry: Entry) -> None:
@@ -94,9 +100,9 @@ class Signals:
         with place:
             defined = {"now": name, "next": next_of(name), "rate": rate_of(name)}[entry.timing]
             if entry.timing != "now":
-                if name not in self._widths:
+                if name not in self._kept:
                     raise Mistake(f"'{name}' is not a state. List it with its size under [states].")
-                self._widths[next_of(name)] = self._widths[name]
+                self._kept[next_of(name)] = self._kept[name]
                 present = Recipe(Reference(next_of(name), 1, 1))
                 self._definitions[name] = Definition(present, f"{next_of(name)}, a step ago", place, name)
             self._definitions[defined] = Definition(self._recipe(entry), _text(entry), place, name)
@@ -137,44 +143,51 @@ class Signals:
         if not read.last:
             name = renamed.get(read.name, read.name)
             if name in self._targets:
-                return Target((self._widths[name],), self._targets[name])
+                return Target(self._kept[name], self._targets[name])
             shape = self._shapes[name]
-            return Number(shape, 0.0) if 0 in shape else Name(shape, name)
-        shape = algebra.checked((self._widths[read.name] * (read.last - read.first + 1),))
+            stored = self._values[name].shape if name in self._values else shape
+            return Number(shape, 0.0) if 0 in shape else algebra.reshape(Name(stored, name), shape)
+        kept, lags = self._kept[read.name], read.last - read.first + 1
+        flat = algebra.checked((math.prod(kept) * lags,))
+        shape = kept if lags == 1 else flat
         if 0 in shape:
             return Number(shape, 0.0)
         if next_of(read.name) in self._scope.derived:
-            return Taps(shape, next_of(read.name), read.first + 1, read.last + 1)
-        return Taps(shape, read.name, read.first, read.last)
+            return algebra.reshape(Taps(flat, next_of(read.name), read.first + 1, read.last + 1), shape)
+        return algebra.reshape(Taps(flat, read.name, read.first, read.last), shape)
 
-    def _build(self) -> dict[str, Expr]:
-        values = {}
+    def _build(self) -> None:
         for name in self._order():
             definition = self._definitions[name]
             with definition.place:
                 value = definition.recipe.build(
                     partial(self._resolve, definition.renamed), self._scope.budget
                 )
-                if definition.sized_as in self._widths:
+                self._shapes[name] = self._kept.get(definition.sized_as, value.shape)
+                if definition.sized_as in self._kept:
                     value = self._sized(value, definition.sized_as)
-            values[name], self._shapes[name] = value, value.shape
-        return values
+            self._values[name] = value
 
     def _sized(self, value: Expr, name: str) -> Expr:
-        shape = (self._widths[name],)
-        if value.shape == shape:
-            return value
-        if value.shape:
+        """The flat value of a signal whose shape is declared."""
+        shape = self._kept[name]
+        flat = (math.prod(shape),)
+        if value.shape not in (shape, ()):
             table = "outputs" if name in self.outputs else "states"
+            fix = "Change one of them."
+            if len(value.shape) > len(shape):
+                fix = (
+                    "A column times a vector by `*` or `+` is a matrix: use `@`, or the shape [n] for [n, 1]."
+                )
             raise Mistake(
                 f"shape mismatch: the equation gives {describe(value.shape)}, "
-                f"but '{name}' has size {shape[0]} under [{table}]. Change one of them."
+                f"but '{name}' has size {' x '.join(map(str, shape))} under [{table}]. {fix}"
             )
-        if shape == (1,):
-            return algebra.reshape(value, shape)
-        if isinstance(value, Number) or 0 in shape:
-            return Number(shape, getattr(value, "value", 0.0))
-        return Call(shape, "mul", (value, Number(shape, 1.0)))
+        if value.shape or flat == (1,):
+            return algebra.reshape(value, flat)
+        if isinstance(value, Number) or 0 in flat:
+            return Number(flat, getattr(value, "value", 0.0))
+        return Call(flat, "mul", (value, Number(flat, 1.0)))
 
     def _losses(self) -> dict[str, Expr]:
         losses = {}
@@ -206,8 +219,8 @@ class Signals:
         for label in dict.fromkeys((*self._declared["states"], *self.outputs, *self._targets, *self.inputs)):
             name = next_of(label) if next_of(label) in self._scope.derived else label
             if name in depths:
-                memories.append(Memory(name, label, self._widths[label], depths[name]))
-                total += self._widths[label] * depths[name]
+                memories.append(Memory(name, label, math.prod(self._kept[label]), depths[name]))
+                total += memories[-1].size * depths[name]
                 with self._scope.places[self._targets.get(label, label)]:
                     limits.within(total, limits.ELEMENTS, "the number of delayed values")
         return tuple(memories)
@@ -216,4 +229,6 @@ class Signals:
 def _text(entry: Entry) -> str:
     indices = ", ".join(f"{name} = {algebra.integer(value, name)}" for name, value in entry.bound.items())
     text = syntax.without_comments(str(entry.value))
+    if entry.part:
+        text = f"({text})[{entry.part[0]}]"
     return f"{text}, with {indices}" if indices else text
