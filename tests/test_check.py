@@ -1,6 +1,7 @@
 """The check passes a right network, fails a wrong one in the right row, and never passes on nothing."""
 
 import functools
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -169,6 +170,19 @@ def test_a_spec_that_is_nowhere_finite_fails_and_says_why():
 @pytest.mark.usefixtures("short_cases")
 def test_a_parameter_without_effect_is_named():
     assert "the gradient is zero for b" in str(check(interpreted("a * u + sign(b)")))
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("lstm", {"nh": 2000}), ("fir", {"lags": 999_999, "nu": 16})])
+def test_a_network_too_large_for_the_oracle_is_refused(name, sizes):
+    with pytest.raises(rnngen.Error, match="smaller ones, with -D"):
+        check(rnngen.compile(name, sizes))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["xlstm", "lmu", "names"])
+def test_cells_that_are_not_built_in_pass(name):
+    report = check(rnngen.compile(Path(__file__).parent / "fixtures" / "cells" / f"{name}.toml"))
+    assert report.passed and not report.notes, report
 
 
 def test_an_empty_report_does_not_pass():

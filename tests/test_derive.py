@@ -3,6 +3,7 @@
 import functools
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from rnngen.oracle.interpreter import spans
 from rnngen.spec import builtin_names, load, parse
 
 STEPS = 13
+CELLS = Path(__file__).parent / "fixtures" / "cells"
 
 # Names that the listing also uses, text that LaTeX would run, and matrices cut in every way.
 AWKWARD = r"""
@@ -53,6 +55,7 @@ SPECS = {
     },
     "lrnn, 18 lags": functools.partial(load, "lrnn", {"lags": 18}),
     "awkward": functools.partial(parse, AWKWARD),
+    **{path.stem: functools.partial(load, path) for path in sorted(CELLS.glob("*.toml"))},
     **{f"random{seed}": functools.partial(parse, random_spec(seed)) for seed in range(20)},
 }
 
@@ -223,6 +226,15 @@ def test_grnn_reads_like_the_chapter():
         assert expected in lines
 
 
+def test_a_matrix_state_reads_as_a_matrix():
+    tables = 'inputs.u = 2\noutputs.y = 3\nstates.M = [3, 2]\nparameters.a = [3]\n[equations]\ny = "M @ u"\n'
+    assert "M(k) = M(k-1) + reshape(a u(k)^T, 6)" in printed(parse(tables + 'M = "M(k-1) + outer(a, u)"'))
+
+
+def test_control_characters_never_reach_the_terminal():
+    assert all(line.isprintable() for line in printed(load(CELLS / "names.toml")).split("\n"))
+
+
 def test_brackets_keep_the_meaning():
     a, b, c = (Formula("value", text=name) for name in "abc")
     for formula, expected in (
@@ -268,7 +280,7 @@ def test_text_stays_text_in_latex():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed (texlive-latex-base)")
-@pytest.mark.parametrize("name", ["awkward", "prnn", "random3"])
+@pytest.mark.parametrize("name", ["awkward", "names", "prnn", "random3"])
 def test_the_latex_compiles(name, tmp_path):
     (tmp_path / "page.tex").write_text(printed(SPECS[name](), LATEX))
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "page.tex"]

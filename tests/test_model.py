@@ -71,6 +71,12 @@ def test_a_model_survives_its_file_and_pickling_bit_for_bit(model, tmp_path):
         assert np.array_equal(twin.predict(U, U[:9]), model.predict(U, U[:9]))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_model_saved_again_on_windows(encoding, tmp_path):
+    (tmp_path / "a.rnn").write_bytes(MINIMAL.replace("\n", "\r\n").encode(encoding))
+    assert rnngen.load(tmp_path / "a.rnn").predict([3, 1]).tolist() == [[18], [14]]
+
+
 def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
     path = tmp_path / "a.rnn"
     model.save(path)
@@ -95,11 +101,15 @@ def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
         ('{"format": "rnngen-model", "a":' + "[" * 5000, "damaged"),
         (MINIMAL.replace('"version": 1', '"version": 2'), "upgrade"),
         (MINIMAL + " " * 10_000, "over the limit"),
+        (MINIMAL.replace("[0.5]", str([0] * 2000)), "1,000 numbers"),
+        (MINIMAL.replace("[0.5]", "[" * 7000), "brackets"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_other_files_are_refused(text, words, tmp_path, monkeypatch):
     monkeypatch.setattr(modelfile, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(modelfile, "MOST_NUMBERS", 1000)
+    monkeypatch.setattr(modelfile, "MOST_MARKS", 6000)
     (tmp_path / "a.rnn").write_text(text)
     with pytest.raises(FileError, match=words):
         rnngen.load(tmp_path / "a.rnn")

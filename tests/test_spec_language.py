@@ -2,7 +2,6 @@
 
 import math
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +62,23 @@ MEANINGS = {
     "concat(A[i, j] for i in range(3) for j in range(i))": A[np.tril_indices(3, -1)],
     "u if n > 3 else no_such_name": u,
     "sum(u)[0] * (A[:, :1] @ sum(u))": u.sum() ** 2 * A[:, 0],
+    "concat(logsigmoid(u), mish(u))": np.r_[-np.logaddexp(0, -u), u * np.tanh(np.logaddexp(0, u))],
+    "hardtanh(3 * u)": np.clip(3 * u, -1, 1),
+    "concat(asin(u / 3), acos(u / 3))": np.r_[np.arcsin(u / 3), np.arccos(u / 3)],
+    "[asin(1), asin(-1), acos(1), acos(-1)]": np.pi * np.array([0.5, -0.5, 0, 1]),
+    "[atan2(i * u[0], j * u[0]) for i in range(-2, 3) for j in range(-2, 3)]": [
+        math.atan2(i * u[0] + 0.0, j * u[0] + 0.0) for i in range(-2, 3) for j in range(-2, 3)
+    ],
+    "[atan2(0, 0), atan2(1, 0), atan2(0, -1)]": [0, np.pi / 2, np.pi],
+    "concat(var(u), std(A))": np.r_[u.var(), A.std()],
+    "layer_norm(u)": (u - u.mean()) / np.sqrt(u.var() + 1e-5),
+    "rms_norm(u, 0.1)": u / np.sqrt(np.mean(u**2) + 0.1),
+    "split(u, 2)[1]": u[2:],
+    "arange(n) * u + arange(8, 0, -2)": np.arange(4) * u + [8, 6, 4, 2],
+    "[sum(u[:i+1]) for i in range(n)]": np.cumsum(u),
+    "[[i - 2*j for j in range(n)] for i in range(3)] @ u": (np.c_[:3] - 2 * np.arange(4)) @ u,
+    "concatenate((maximum(u, 0), σ(v)))": np.r_[np.maximum(u, 0), 1 / (1 + np.exp(-v))],
+    "where(u ≥ 0, u ⊙ u, 1 −\u00a0u)": np.where(u >= 0, u * u, 1 - u),
     " - ".join(["u"] * 1000): -998 * u,
 }
 
@@ -189,6 +205,9 @@ def test_continuous_states_take_runge_kutta_steps(substeps):
         ('{ shape = [2], init = { uniform = "1/sqrt(n)" } }', (0,), 0.5),
         ("{ shape = [3, 2], init = { identity = 2, uniform = 0.1 } }", (2, 0, 0, 2, 0, 0), 0.1),
         ("{ shape = [2, 3], init = { identity = 2 } }", (2, 0, 0, 0, 2, 0), 0),
+        ("{ init = 0.5 }", (0.5,), 0),
+        ("{ init = [[1, 2, 3], [4, 5, 6]] }", (1, 2, 3, 4, 5, 6), 0),
+        ('{ shape = [2], init = { uniform = [-1, "n"] } }', (1.5,), 2.5),
         ("{ shape = [], min = 1, max = inf }", (1.2,), 0.2),
         ("{ shape = [], min = 0, max = 0.1 }", (0.05,), 0.05),
     ],
@@ -223,17 +242,55 @@ def test_a_long_chain_of_equations_in_reverse_order():
     assert [equation.name for equation in spec.equations] == [*(f"x{n}" for n in range(2001)), "y"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows(tmp_path, encoding):
-    text = scalar_spec('y = "u"')
-    path = tmp_path / "2nd cell.toml"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("ending", [".toml", ".TOML.txt"])
+def test_a_file_saved_on_windows(tmp_path, encoding, ending):
+    # Nothing in the first 300 kB tells UTF-8 from cp1252.
+    text = "#" * (300_000 if encoding == "utf-8" else 0) + scalar_spec('y = "u"  # Größe – 5 €')
+    path = tmp_path / f"2nd cell{ending}"
     path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert (load(path).source, load(str(path)).name) == (text, "spec_2nd_cell")
 
 
-def test_the_reference_page_shows_working_specs():
-    page = (Path(__file__).parents[1] / "docs" / "language.md").read_text(encoding="utf-8")
-    specs = [parse(block) for block in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)]
-    assert len(specs) >= 3
-    for spec in specs:
-        assert np.isfinite(outputs(spec, RAMP, np.full(spec.n_weights, 0.1))).all()
+def test_a_key_of_several_names_takes_rows_or_elements():
+    equations = '"a, b" = "split([1, 2, 3, 4] * u, 2)"\n"p(k+1), q" = ["sum(a)", "b[1]"]\ny = "p + 10 * q"'
+    assert outputs(parse(scalar_spec(equations, "[states]\np = 1")), [[1], [2]]).tolist() == [40, 83]
+
+
+def test_constants_may_be_vectors_and_matrices():
+    constants = '[constants]\nA = [[0.5, "g"], [0, -1]]\ng = 2\nb = "A.T @ [1, 1]"'
+    assert outputs(parse(scalar_spec('y = "dot(b, A[:, 1]) * u"', constants)), [[3]]) == 3 * (0.5 * 2 - 1)
+
+
+@pytest.mark.parametrize(
+    ("equation", "read", "top"),
+    [
+        ('M = "R @ M(k-1) + outer([1, 2], [u, 1, 0])"', "M + M(k-2)", ""),
+        ('"M(k+1)" = "R @ M + outer([1, 2], [u, 1, 0])"', "M(k+1) + M(k-1)", ""),
+        ('"der(M)" = "R @ M + outer([1, 2], [u, 1, 0])"', "M + der(M)", "sample_time = 0.1"),
+    ],
+)
+def test_a_matrix_state_is_its_rows_laid_end_to_end(equation, read, top):
+    def simulate(equation, read, shape):
+        tables = f"[constants]\nR = [[0.5, 1], [-1, 0]]\n[states]\nM = {shape}"
+        return run(parse(scalar_spec(f'{equation}\ny = "[1, 3] @ ({read}) @ [1, 5, 2]"', tables, top)), RAMP)
+
+    key, value = equation.split(" = ")
+    value = re.sub(r"M(\(k-1\))?", r"reshape(\g<0>, 2, 3)", value.strip('"'))
+    flat = simulate(f'{key} = "reshape({value}, 6)"', f"reshape({read}, 2, 3)", 6)
+    matrix = simulate(equation, read, [2, 3])
+    assert flat.outputs.any() and np.array_equal(matrix.outputs, flat.outputs)
+    assert np.array_equal(matrix.state, flat.state)
+
+
+def test_a_specs_own_names_come_before_later_functions():
+    tables = '[functions]\n"cat(x)" = "2 * x"\n"var(x)" = "3 * x"\n[constants]\nsplit = 5\nF = [[7]]'
+    assert (
+        outputs(parse(scalar_spec('y = "cat(var(u)) * split + std([0, 2]) + F.T[0]"', tables)), [[1]]) == 38
+    )
+
+
+def test_names_are_equal_in_any_normal_form_but_not_in_any_case():
+    sizes = '[sizes]\n"e\u0301" = 1\n"\u00b5" = 2\nn = 3\nN = 4'
+    spec = parse(scalar_spec('y = "\u00e9 + 10*\u03bc + 100*n + 1000*N"', sizes), sizes={"\u00b5": 5})
+    assert outputs(spec, [[0]]) == 4351

@@ -1,13 +1,12 @@
 """Every mistake in a spec is a SpecError that says where it is and what to do."""
 
-import random
 import re
-from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from rnngen.errors import SpecError
-from rnngen.spec import builtin_names, load, parse, source_of
+from rnngen.spec import load, parse
 
 SPEC = """\
 name = "cell"
@@ -58,6 +57,19 @@ def message(text, **options):
         ("Win' @ c", "W.T"),
         ("lambda * c", "'lambda' is a keyword"),
         ("2 c", "write every product with `*`"),
+        ("c · c", "Write `*` for a product"),
+        ("c·c", "`·` is not a product"),
+        ("c²", "x**2"),
+        ("h_{t-1}", "A delay is x(k-1)"),
+        ("h_prev", "A delay is h(k-1)"),
+        ("h[t-1]", "round brackets"),
+        ("Win @ [u; 1]", "concat(a, b)"),
+        ("np.tanh(c)", "leave out `np.`"),
+        ("expm(Win)", "der(x)"),
+        ("c * Win[:, :1] @ u[0]", "`g * (A @ x)`"),
+        ("split(c, 2)", "no 2 equal parts"),
+        ("arange(10**9)", "limit"),
+        ("sum(sum(u[0] * ones(2**24)) for i in range(9))", "elements that one step computes"),
         ("c[3]", "out of range"),
         ("c[:4]", "out of range"),
         ("c[0, 0]", "too many indices"),
@@ -115,6 +127,24 @@ def test_a_mistake_in_an_equation(expression, words):
         ('y = "dot(c, h)"', 'y = "h"', 16, "'y' has size 1 under [outputs]"),
         ('y = "dot(c, h)"', "", 7, "'y' has no equation"),
         ('y = "dot(c, h)"', 'y = "1"\n[loss]\nh = "1"', 18, "are outputs: y"),
+        ('"tanh(s)"', "“tanh(s)”", 15, "curly"),
+        ("nh = 3", "nh\u00a0= 3", 3, "U+00A0 (no-break space)"),
+        ("nh = 3", "nh = −3", 3, "U+2212 (minus sign)"),
+        ("nh = 3", "nh = .5", 3, "each side of its point"),
+        ("nh = 3", "nh = 3 % units", 3, "starts with #"),
+        ("nh = 3", "nh = 3\ng = 0.5", 4, "Move 'g' to [constants]"),
+        ("nh = 3", "nh = 3\nphysical = true", 4, "above the first table"),
+        ("nh = 3", "λ = 3", 3, 'needs quotes: "λ"'),
+        ("nh = 3", '"\u00b5" = 3\n"\u03bc" = 3', 4, "defined twice"),
+        ('name = "cell"', "physical = True", 1, "lower case"),
+        ('name = "cell"', "```toml", 1, "Remove the ```"),
+        ('h = "tanh', '"dh/dt" = "tanh', 15, '"der(h)"'),
+        ('h = "tanh', '"h, g" = "tanh', 15, "split(x, 2)"),
+        ("u = 2", "u = [2, 2]", 5, "Only a state"),
+        ('h = "nh"', 'h = ["nh", 2]', 14, "cannot combine"),
+        ('c = ["nh"]', '"c, d" = ["nh"]', 12, "an entry of its own"),
+        ('c = ["nh"]', 'c = { shape = [3], init = "ones" }', 12, "init = 1"),
+        ('c = ["nh"]', "c = { shape = [3], init = { uniform = [2, 1] } }", 12, "[low, high]"),
         ("y = 1", "y = 0", 7, "at least 1"),
         ("y = 1", "", 6, "no outputs"),
         ("nh = 3", "nh = -3", 3, "negative"),
@@ -174,50 +204,17 @@ def test_past_the_limits(text, words):
 
 
 def test_files_that_cannot_be_read(tmp_path):
-    (tmp_path / "latin.toml").write_bytes(b"\n# caf\xe9")
+    (tmp_path / "picture.toml").write_bytes(bytes(range(32)))
+    (tmp_path / "notepad.toml.txt").write_text(SPEC)
     for spec, words in [
         ("lsmt", "Did you mean 'lstm'?"),
-        (tmp_path / "latin", "latin.toml"),
-        (tmp_path / "latin.toml", "latin.toml:2: this is not UTF-8"),
+        (tmp_path / "picture", "picture.toml'?"),
+        (tmp_path / "notepad.toml", "notepad.toml.txt'?"),
+        (tmp_path / "picture.toml", "is not text"),
+        (Path(__file__).parent / "fixtures" / "format1" / "fitted.rnn", "is a saved model"),
         (tmp_path, "cannot read"),
         ("a\0b", "cannot read"),
         (None, "a built-in's name or a path"),
     ]:
         with pytest.raises(SpecError, match=re.escape(words)):
             load(spec)
-
-
-def mutants(seed, count):
-    rng = random.Random(seed)
-    texts = [re.findall(r"\w+|\s+|.", source_of(name)[0]) for name in builtin_names()]
-    words = [
-        "0",
-        "-1",
-        "1e308",
-        "k",
-        "der",
-        "eye",
-        "diag",
-        "mean",
-        "softmax",
-        "reshape",
-        "[]",
-        "{}",
-        "()",
-        "\0",
-    ]
-    for _ in range(count):
-        tokens = list(rng.choice(texts))
-        for _ in range(rng.randint(1, 2)):
-            at = rng.randrange(len(tokens))
-            alike = [token for token in tokens if token.isalnum() == tokens[at].isalnum()]
-            tokens[at] = rng.choice(rng.choice([alike, alike, words, [""]]))
-        yield "".join(tokens)
-
-
-def test_damaged_specs_load_or_raise_spec_errors():
-    loaded = 0
-    for text in mutants(seed=0, count=250):
-        with suppress(SpecError):
-            loaded += parse(text).n_outputs > 0
-    assert 0 < loaded < 250

@@ -1,6 +1,9 @@
 """Compare a spec's compiled kernels with the NumPy oracle.
 
-Prints each kernel's relative error at random weights and data. The exit status is 1 if any is too large.
+Prints each kernel's relative error at random weights and data. The exit status is 1 if any is too large:
+over 1e-10, or 1e-4 in float32.
+
+example: rnngen check cell.toml -D nh=20
 """
 
 import argparse

@@ -12,7 +12,12 @@ from rnngen.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_spec(parser)
-    parser.add_argument("--format", choices=("text", "latex"), default="text", help="default: text")
+    parser.add_argument(
+        "--format",
+        choices=("text", "latex"),
+        default="text",
+        help="plain text (the default), or a file for pdflatex",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""List the built-in specs."""
+"""List the built-in specs, each with its sizes and their defaults."""
 
 import argparse
 

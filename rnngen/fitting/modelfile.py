@@ -120,11 +120,17 @@ def _model(content: dict[str, Any]) -> Model:
         output_names=_entry(outputs, "names", list),
         sample_time=_entry(content, "sample_time", float | int | None),
         state=_numbers(content, "state"),
-        prior=StatePrior(*(_numbers(prior, key) for key in ("states", "noise", "correlation")))
-        if prior
-        else None,
+        prior=_prior(prior) if prior else None,
         training=_training(training, spec) if training else None,
     )
+
+
+def _prior(table: dict[str, Any]) -> StatePrior:
+    prior = StatePrior(*(_numbers(table, key) for key in ("states", "noise", "correlation")))
+    # Estimating a state squares them.
+    if np.abs(prior.states).max(initial=0) > 1e150:
+        raise ValueError("the prior's states are too large")
+    return prior
 
 
 def _training(table: dict[str, Any], spec: specs.Spec) -> Training:

@@ -72,7 +72,7 @@ def _sample_time(document: Document, given: object) -> float | None:
 
     own = document.root.get("sample_time")
     if own is not None and not valid(own):
-        raise document.place("sample_time").error("sample_time must be a positive number.")
+        raise document.place("sample_time").error("sample_time must be a positive number, without quotes.")
     if given is not None and not valid(given):
         raise SpecError(f"{document.origin}: the sample time must be a positive number.")
     chosen: Any = own if given is None else given

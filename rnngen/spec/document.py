@@ -119,6 +119,10 @@ class Document:
             raise SpecError(f"{self.origin}: not valid TOML: {brief(error)}") from None
 
     def _syntax_error(self, problem: str) -> SpecError:
+        if self.text.lstrip().startswith("{") and '"rnngen-model"' in self.text:
+            return SpecError(
+                f"{self.origin} is a saved model, not a spec. `rnngen export` writes a model's C."
+            )
         lines = self.text.rstrip("\n").split("\n")
         position = re.search(r"at line (\d+), column (\d+)\)$", problem)
         number = min(int(position[1]), len(lines)) if position else len(lines)
@@ -148,8 +152,8 @@ def _toml_fix(problem: str, line: str, character: str) -> str:
         return f"Retype U+{ord(character):04X} ({unicodedata.name(character, 'unnamed').lower()}) in ASCII."
     if line.lstrip().startswith(("%", "//", ";")) or character in ("%", ";"):
         return "A comment starts with #, and a line needs no semicolon."
-    if line.lstrip().startswith("{"):
-        return "This looks like JSON, such as a saved model. `rnngen show grnn` prints a spec."
+    if line.startswith("```"):
+        return "Remove the ``` lines around the spec."
     if equals and not re.fullmatch(r"""\s*+(?:[\w.-]++|".*"|'.*')\s*""", key, re.ASCII):
         return f'A key with brackets, commas or non-ASCII letters needs quotes: "{brief(key, 40)}" = ...'
     if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):

@@ -35,11 +35,12 @@ FORMULAS = {
     "hardtanh": (("x",), "clip(x, -1, 1)"),
     "mish": (("x",), "x * tanh(softplus(x))"),
     "asin": (("x",), "2 * atan(x / (1 + sqrt((1 - x) * (1 + x))))"),
-    "acos": (("x",), "2 * atan(sqrt((1 - x) / (1 + x)))"),
+    "acos": (("x",), "atan2(sqrt((1 - x) * (1 + x)), x)"),
     # The smaller side is divided by the larger, so the slope is right on both axes.
     "atan2": (
         ("y", "x"),
-        f"where(abs(x) > abs(y), atan(y / x) + where(x > 0, 0, where(y < 0, -1, 1) * {math.pi}),"
+        "where(abs(x) > abs(y), atan(y / where(x == 0, 1, x))"
+        f" + where(x > 0, 0, where(y < 0, -1, 1) * {math.pi}),"
         f" sign(y) * {math.pi / 2} - atan(x / where(y == 0, 1, y)))",
     ),
     "norm": (("x",), "sqrt(sum(x * x))"),

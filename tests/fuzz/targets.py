@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from fuzz import mutations
 from random_specs import random_spec
 
-from fuzz import mutations
 from rnngen import Error, Learner, Network, load
 from rnngen import spec as specs
 from rnngen.codegen.source import generate

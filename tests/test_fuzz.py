@@ -1,0 +1,32 @@
+"""A seeded sample of what tests/fuzz/ explores, which needs no atheris, and the inputs that once failed."""
+
+import json
+import random
+
+import pytest
+from fuzz.targets import FIXTURES, TARGETS
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("specs", 200), ("compiler", 30), ("models", 200), ("learners", 40)]
+)
+def test_damaged_files_work_or_raise_an_error_of_rnngens(name, count, tmp_path):
+    target, rng = TARGETS[name], random.Random(0)
+    seeds = target.seeds()
+    accepted = sum(
+        target.run(target.mutate(rng.choice(seeds), rng), tmp_path / "input") for _ in range(count)
+    )
+    assert 0 < accepted < count
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"prior": {"states": [[1e308] * 3] * 2, "noise": [1], "correlation": [0]}},
+        {"name": "\x1b[2J", "spec": ""},
+    ],
+    ids=["states that overflow when squared", "control characters in a message"],
+)
+def test_a_model_that_once_failed_is_refused(entries, tmp_path):
+    content = json.loads((FIXTURES / "format1" / "fitted.rnn").read_bytes()) | entries
+    assert not TARGETS["models"].run(json.dumps(content).encode(), tmp_path / "input")
