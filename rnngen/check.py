@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rnngen.errors import OptionError
+from rnngen.optim.blas import one_thread
 from rnngen.oracle import Problem
 from rnngen.oracle.hyperdual import Array
 from rnngen.oracle.interpreter import spans
@@ -127,15 +128,15 @@ def check(net: Checkable, seed: int = 0) -> Report:
     rng = np.random.default_rng(seed)
     tolerance = TOLERANCE[net.dtype.name]
     comparison = _Comparison(net, rng)
-    builders = ThreadPoolExecutor(os.cpu_count())
-    try:
-        # A kernel is compiled when it is first called, which can happen while the oracle works.
+    # A kernel is compiled when it is first called, which can happen on other cores while the oracle works.
+    with one_thread(), ThreadPoolExecutor(os.cpu_count()) as builders:
         for call in comparison.first_calls():
             builders.submit(call)
-        references = [comparison.find_reference(rng, sequences, steps) for _, sequences, steps in _CASES]
-        builders.shutdown()
-    finally:
-        builders.shutdown(cancel_futures=True)
+        try:
+            references = [comparison.find_reference(rng, sequences, steps) for _, sequences, steps in _CASES]
+        except KeyboardInterrupt:
+            builders.shutdown(cancel_futures=True)
+            raise
     rows: list[Row] = []
     notes = []
     for (case, _, steps), reference in zip(_CASES, references, strict=True):

@@ -32,6 +32,7 @@ def expression(value: Any) -> ast.expr:
     if type(value) in (int, float):
         return ast.Constant(algebra.number(value).value)
     if isinstance(value, list):
+        limits.within(len(value), limits.OPERATIONS, "the length of a list")
         return ast.List([expression(item) for item in value])
     if not isinstance(value, str):
         raise Mistake(f"expected a number or an expression in quotes, not a {type(value).__name__}.")
