@@ -79,7 +79,7 @@ MEANINGS = {
     "[[i - 2*j for j in range(n)] for i in range(3)] @ u": (np.c_[:3] - 2 * np.arange(4)) @ u,
     "concatenate((maximum(u, 0), σ(v)))": np.r_[np.maximum(u, 0), 1 / (1 + np.exp(-v))],
     "where(u ≥ 0, u ⊙ u, 1 −\u00a0u)": np.where(u >= 0, u * u, 1 - u),
-    " - ".join(["u"] * 1000): -998 * u,
+    " - ".join(["u"] * 2000): -1998 * u,
 }
 
 

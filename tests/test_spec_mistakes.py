@@ -94,6 +94,7 @@ def message(text, **options):
         pytest.param("-" * 150 + "c", "limit", id="nested"),
         pytest.param("-" * 9000 + "c", "nested too deeply", id="nested past the parser"),
         pytest.param("+".join(["c"] * 20_000), "too long", id="long sum"),
+        pytest.param("+".join(["c"] * 2001), "2,000 terms", id="one term too many"),
         ("sum(c for i in range(10**12))", "limit"),
     ],
 )

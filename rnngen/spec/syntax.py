@@ -84,6 +84,9 @@ def signed_terms(tree: ast.expr) -> list[tuple[bool, ast.expr]]:
     while isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add | ast.Sub):
         terms.append((isinstance(tree.op, ast.Sub), tree.right))
         tree = tree.left
+    # Python's parser has a limit too, but it differs from version to version.
+    if len(terms) >= limits.TERMS:
+        raise Mistake(f"the sum is too long: the limit is {limits.TERMS:,} terms. Split it into several.")
     return [(False, tree), *reversed(terms)]
 
 
