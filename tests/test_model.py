@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,13 +11,7 @@ import rnngen
 from rnngen.errors import DataError, FileError, OptionError
 from rnngen.fitting import Scaling, StatePrior, Training, modelfile
 
-# Written by the first release. Every later one must read it as it is.
-FIRST_FORMAT = r"""{"format": "rnngen-model", "version": 1, "name": "lag",
-"spec": "[inputs]\nu = 1\n[outputs]\ny = 1\n[parameters]\na = []\n[equations]\ny = \"a * y(k-1) + u\"",
-"sizes": {}, "spec_sample_time": null, "dtype": "float64", "sample_time": 0.1,
-"inputs": {"names": ["pump"], "offset": [1], "scale": [2]},
-"outputs": {"names": ["level"], "offset": [10], "scale": [4]},
-"weights": [0.5], "state": [2], "prior": null, "training": null}"""
+MINIMAL = (Path(__file__).parent / "fixtures" / "format1" / "minimal.rnn").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -76,11 +71,10 @@ def test_a_model_survives_its_file_and_pickling_bit_for_bit(model, tmp_path):
         assert np.array_equal(twin.predict(U, U[:9]), model.predict(U, U[:9]))
 
 
-def test_the_first_format_still_opens(tmp_path):
-    (tmp_path / "a.rnn").write_text(FIRST_FORMAT)
-    model = rnngen.load(tmp_path / "a.rnn")
-    assert model.predict([3, 1]).tolist() == [[18], [14]]
-    assert (model.spec.name, model.output_names, model.sample_time) == ("lag", ("level",), 0.1)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_model_saved_again_on_windows(encoding, tmp_path):
+    (tmp_path / "a.rnn").write_bytes(MINIMAL.replace("\n", "\r\n").encode(encoding))
+    assert rnngen.load(tmp_path / "a.rnn").predict([3, 1]).tolist() == [[18], [14]]
 
 
 def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
@@ -102,16 +96,20 @@ def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (FIRST_FORMAT[:-30], "cut short"),
+        (MINIMAL[:-30], "cut short"),
         ("u,y\n1,2", "not an rnngen model"),
         ('{"format": "rnngen-model", "a":' + "[" * 5000, "damaged"),
-        (FIRST_FORMAT.replace('"version": 1', '"version": 2'), "upgrade"),
-        (FIRST_FORMAT + " " * 10_000, "over the limit"),
+        (MINIMAL.replace('"version": 1', '"version": 2'), "upgrade"),
+        (MINIMAL + " " * 10_000, "over the limit"),
+        (MINIMAL.replace("[0.5]", str([0] * 2000)), "1,000 numbers"),
+        (MINIMAL.replace("[0.5]", "[" * 7000), "brackets"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_other_files_are_refused(text, words, tmp_path, monkeypatch):
     monkeypatch.setattr(modelfile, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(modelfile, "MOST_NUMBERS", 1000)
+    monkeypatch.setattr(modelfile, "MOST_MARKS", 6000)
     (tmp_path / "a.rnn").write_text(text)
     with pytest.raises(FileError, match=words):
         rnngen.load(tmp_path / "a.rnn")

@@ -51,7 +51,8 @@ def _setting(document: Document, key: str, default: object, kind: str) -> Any:
 
 
 def _name(document: Document) -> str:
-    name: str = _setting(document, "name", _identifier(PurePath(document.origin).stem), "text in quotes")
+    stem = PurePath(re.sub(r"(?i)(?<=\.toml)\.txt$", "", document.origin)).stem
+    name: str = _setting(document, "name", _identifier(stem), "text in quotes")
     if not re.fullmatch(NAME_PATTERN, name):
         raise document.place("name").error(
             "the name becomes a file name and a prefix in C, so it is a letter, then up to 63 letters, "
@@ -71,7 +72,7 @@ def _sample_time(document: Document, given: object) -> float | None:
 
     own = document.root.get("sample_time")
     if own is not None and not valid(own):
-        raise document.place("sample_time").error("sample_time must be a positive number.")
+        raise document.place("sample_time").error("sample_time must be a positive number, without quotes.")
     if given is not None and not valid(given):
         raise SpecError(f"{document.origin}: the sample time must be a positive number.")
     chosen: Any = own if given is None else given
