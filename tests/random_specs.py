@@ -55,6 +55,17 @@ ELEMENTWISE = (
     "sum(share**i * sin(i * {a}) for i in range(1, 3))",
 )
 
+RARE_FUNCTIONS = (
+    "asin(0.7 * tanh({a})) + acos(0.5 * sin({b}))",
+    "atan2({a}, 2 + sin({b}))",
+    "logsigmoid({a})",
+    "hardtanh({a} + {offset})",
+    "mish({a})",
+    "layer_norm({a}, 0.5) + {b}",
+    "rms_norm({a}, 0.5)",
+    "({a}) / (1 + var({b}))",
+)
+
 # {y} is an output, {t} its target and {p} a scalar parameter.
 LOSSES = (
     "log(1 + ({y} - {t})**2)",
@@ -87,6 +98,7 @@ class _Writer:
         self.seed = seed
         self.random = random.Random(seed)
         self.parameters = {}
+        self.matrix_states = {}
         self.equations = {}
         self.inputs = self.declare("u", (0, 1, 1, 1, 2, 2), WIDTHS[:5])
         self.outputs = self.declare("y", (1, 1, 2), WIDTHS[:5])
@@ -130,7 +142,7 @@ class _Writer:
             "functions": {'"mix(a, b)"': '"share * a + (1 - share) * tanh(b)"'},
             "inputs": self.inputs,
             "outputs": self.outputs,
-            "states": self.states | self.controlled | self.continuous,
+            "states": self.states | self.controlled | self.continuous | self.matrix_states,
             "parameters": self.parameters,
             "equations": {f'"{name}"': f'"{text}"' for name, text in equations},
             "loss": {name: f'"{text}"' for name, text in losses.items()},
@@ -322,7 +334,7 @@ class _RareWriter(_Writer):
 
     def vector(self, n, depth):
         pick = self.random
-        if depth == 0 or pick.random() > 0.2:
+        if depth == 0 or pick.random() > 0.25:
             return super().vector(n, depth)
         a, m = self.vector(n, depth - 1), pick.choice(WIDTHS[:5])
 
@@ -340,6 +352,22 @@ class _RareWriter(_Writer):
             )
             return f"mean({layer}[i] for i in range(gain))"
 
+        def numbers(rows, columns):
+            return [[round(pick.uniform(-0.5, 0.5), 1) for _ in range(columns)] for _ in range(rows)]
+
+        def gates():
+            first, second = (f"c{len(self.equations)}{letter}" for letter in "ab")
+            self.equations[f"{first}, {second}"] = f"split({self.parameter(2 * n, n)} @ {a}, 2)"
+            return f"sigmoid({first}) * tanh({second})"
+
+        def memory():
+            if self.forgets:
+                return a
+            name, key = f"M{len(self.equations)}", self.leaf(m)
+            self.matrix_states[name] = [n, m]
+            self.equations[name] = f"0.5 * {name}(k-1) + outer(tanh({a}), tanh({key}))"
+            return f"{name} @ tanh({key}) / {m}"
+
         forms = (
             family,
             lambda: f"where(-0.137 < {a} < 0.219 or not {self.leaf(n)} <= 0.411, {self.leaf(n)}, 0.2)",
@@ -353,6 +381,12 @@ class _RareWriter(_Writer):
             lambda: f"mean({self.matrix(n, m, 0)} @ {self.matrix(m, n, 0)}, 0) + {a}",
             lambda: f"sum({self.matrix(m, n, 0)}) / {m * n} + {a}",
             lambda: f"concat({a}[0:0], {a}) + {self.parameter(n, 0)} @ zeros(0)",
+            lambda: f"{numbers(n, m)} @ {self.leaf(m)} + {a}",
+            lambda: f"concat([sin({a}[j] * j) for j in range(2 if {n} > 1 else 1)], zeros({max(n - 2, 0)}))",
+            lambda: self.fill(pick.choice(RARE_FUNCTIONS), a=lambda: a, b=lambda: self.leaf(n)),
+            lambda: self.fill(pick.choice(RARE_FUNCTIONS), a=lambda: a, b=lambda: self.leaf(n)),
+            gates,
+            memory,
             lambda: f"sin(pi * {a} / (gain + 7 // 2 % 2))",
         )
         return f"({pick.choice(forms)()})"

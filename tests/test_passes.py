@@ -93,3 +93,12 @@ def test_short_signals_are_cut_and_joined_in_registers(width, in_registers):
     code = generate(load("lstm", {"nh": width}), Variant("float64", ("gradient",)), "net").code
     sweeps = code[code.index("forward_block") :]
     assert ("v_load_across(" in sweeps, "v_append(" in sweeps) == (in_registers, in_registers)
+
+
+def test_a_list_of_numbers_becomes_one_table():
+    numbers = np.random.default_rng(0).integers(-3, 4, (20, 20)) / 4
+    text = f'inputs = {{u = 20}}\noutputs = {{y = 20}}\n[equations]\ny = "{numbers.tolist()} @ u"'
+    net, u = rnngen.compile(parse(text)), np.eye(20)
+    assert np.array_equal(net.simulate([], u), numbers.T)
+    code = generate(net.spec, Variant("float64", ("simulate",)), "net").code
+    assert code[code.index("simulate_prepare") :].count("v_splat(") < 5

@@ -16,6 +16,9 @@ from rnngen.ir.node import Node, Op
 if TYPE_CHECKING:
     from rnngen.codegen.body import Body
 
+# Fewer constants are stored one by one, where the C compiler can see them.
+_FEWEST_TABULATED = 8
+
 
 @dataclass(frozen=True)
 class _Walk:
@@ -68,6 +71,9 @@ def scatter(body: Body, node: Node) -> None:
     hits = _hits(node)
     disjoint = hits.max() == 1
     target = body.result(node)
+    if disjoint and len(node.args) >= _FEWEST_TABULATED and _is_list_of_numbers(node):
+        _tabulate(body, node, target)
+        return
     if disjoint and all(index.contiguous for index in node.indexes):
         _concatenate(body, node, target)
         return
@@ -115,6 +121,20 @@ def _concatenate(body: Body, node: Node, target: Place) -> None:
         filled = index.start + part.size
     if filled < node.size:
         copy(body, build.constant(0, node.size - filled), target.shifted(filled))
+
+
+def _is_list_of_numbers(node: Node) -> bool:
+    return all(part.op is Op.CONSTANT for part in node.args) and node.size <= 64 * len(node.args)
+
+
+def _tabulate(body: Body, node: Node, target: Place) -> None:
+    values, table = np.zeros(node.size), body.names.fresh("numbers")
+    for index, part in node.parts:
+        values[index.positions] = part.value
+    body.lines += [
+        f"static const real {table}[] = {{{', '.join(map(body.layout.number, values.tolist()))}}};",
+        f"memcpy({target.address()}, {table}, sizeof {table});",
+    ]
 
 
 def _copy(body: Body, node: Node, target: Place) -> None:

@@ -94,7 +94,10 @@ class Layout:
         return value if self.batch else f"v_within({value}, {size} - i)"
 
     def literal(self, value: float) -> str:
+        return f"v_splat({self.number(value)})"
+
+    def number(self, value: float) -> str:
         limit = math.inf if self.dtype == "float64" else 3.4028235e38
         if math.isnan(value) or abs(value) >= limit:
-            return "v_splat(NAN)" if math.isnan(value) else f"v_splat({'-' * (value < 0)}(real)INFINITY)"
-        return f"v_splat({value!r})" if self.dtype == "float64" else f"v_splat((real){value!r})"
+            return "NAN" if math.isnan(value) else f"{'-' * (value < 0)}(real)INFINITY"
+        return repr(value) if self.dtype == "float64" else f"(real){value!r}"

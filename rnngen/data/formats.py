@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from rnngen.data.lines import line_blocks
 from rnngen.data.table import ArrayTable, Table
 from rnngen.data.text import TextTable
+from rnngen.encoding import encoding_of
 from rnngen.errors import DataError, Error, FileError
 from rnngen.files import PathLike
 
-# No multi-byte legacy encoding: on so little text one is easily guessed wrongly, and swallows separators.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _ENCODING_BYTES = 1 << 16
 
 
@@ -64,10 +63,8 @@ def _opened(origin: str) -> Iterator[io.BufferedReader]:
 
 
 def _text_lines(origin: str) -> Iterator[list[str]]:
-    import chardet
-
     with _opened(origin) as stream:
-        encoding = chardet.detect(stream.peek(), include_encodings=_ENCODINGS)["encoding"]
+        encoding = encoding_of(stream.peek())
         if encoding is None:
             others = ", ".join(BINARY_READERS)
             raise DataError(f"{origin} is not text. Other formats go by extension: {others}.")

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+from rnngen.encoding import encoding_of
 from rnngen.errors import SpecError
 from rnngen.spec import limits
 from rnngen.spec.mistakes import brief, suggestion
 
 _BUILTIN = Path(__file__).parent / "builtin"
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def builtin_names() -> list[str]:
@@ -31,16 +31,9 @@ def source_of(name_or_path: str | os.PathLike[str]) -> tuple[str, str]:
         reason = getattr(error, "strerror", error)
         raise SpecError(f"cannot read the spec {brief(origin)}: {reason}") from None
     check_length(len(content), origin)
-    return plain(_decoded(content, origin)), origin
-
-
-def _decoded(content: bytes, origin: str) -> str:
-    import chardet
-
-    encoding = chardet.detect(content, max_bytes=limits.FILE_BYTES, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
+    if not (encoding := encoding_of(content)):
         raise SpecError(f"{brief(origin)} is not text. A spec is a TOML file.")
-    return content.decode(encoding, errors="replace")
+    return plain(content.decode(encoding, errors="replace")), origin
 
 
 def check_length(length: int, origin: str) -> None:
