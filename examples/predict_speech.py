@@ -1,4 +1,4 @@
-"""Predicts speech one sample ahead, and compares the prediction gain of four learners.
+"""Predicts speech one sample ahead, and compares the prediction gain of five learners.
 
 python examples/predict_speech.py recording.wav
 """
