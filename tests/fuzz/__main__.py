@@ -1,6 +1,6 @@
-"""Coverage-guided fuzzing, with atheris: `pip install -e '.[fuzz]'`, then in tests/
+"""Coverage-guided fuzzing, with atheris: `pip install -e '.[fuzz]'`, then
 
-    python -m fuzz TARGET [--raw] -max_total_time=60
+    python tests/fuzz TARGET [--raw] -max_total_time=60
 
 TARGET is specs, compiler, models or learners. Mutation follows the file's structure, unless --raw leaves it
 to libFuzzer, which takes the other options. An input that raises anything but rnngen.Error, takes over 20 s
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import atheris
 
+sys.path[0] = str(Path(__file__).parents[1])
 os.environ.setdefault("RNNGEN_CACHE", str(Path(__file__).parents[2] / "build" / "test-cache"))
 with atheris.instrument_imports(include=["rnngen"], enable_loader_override=False):
     from fuzz.targets import TARGETS
