@@ -1,5 +1,6 @@
 """Atomic writing: a reader sees the old file or the whole new one."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -12,16 +13,27 @@ from rnngen.errors import FileError
 PathLike = str | os.PathLike[str]
 
 
+def checked_path(path: PathLike) -> Path:
+    """With a leading ~ expanded."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise FileError(f"{path!r} is not the name of a file")
+    return Path(os.path.expanduser(path))
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A stream whose content replaces `path` if the block ends without an error."""
+    path = checked_path(path)
     target = Path(os.path.realpath(path))
     draft = target.parent / f".rnngen-{secrets.token_hex(8)}"
     try:
-        if Path(path).is_char_device() or Path(path).is_fifo():
+        if path.is_char_device() or path.is_fifo():
             with open(path, "wb") as stream:
                 yield stream
             return
+        # A rename would not respect a file that its owner has made read-only.
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("xb") as stream:
             if target.is_file():
@@ -53,6 +65,7 @@ def write_together(texts: Mapping[Path, str]) -> None:
 
 def spare_others(path: Path, mark: str, kind: str) -> None:
     """Refuses a path whose file does not open with `mark`: somebody may have written it by hand."""
+    path = checked_path(path)
     try:
         if not path.exists():
             return

@@ -22,6 +22,7 @@ from rnngen.optim import options as checks
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.shards import thread_count
+from rnngen.runtime.weights import per_weight as per_weight
 from rnngen.spec.model import Spec
 
 _STRONGEST, _WEAKEST = 64.0, 1 / 64
@@ -100,10 +101,6 @@ class Plan:
     def first_rung_only(self) -> Plan:
         """It costs little, so it gets the most starts."""
         return replace(self, rungs=self.rungs[:1], starts=self.options.starts or _MOST_STARTS)
-
-
-def per_weight(spec: Spec, field: str) -> Array:
-    return np.repeat([getattr(p, field) for p in spec.parameters], [p.size for p in spec.parameters])
 
 
 def make_plans(networks: Sequence[Network], data: Dataset, options: Options, continued: bool) -> list[Plan]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,20 +23,54 @@ def real_type(dtype: object) -> np.dtype[Any]:
     raise OptionError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
 
 
-def reals(values: object, dtype: np.dtype[Any], name: str) -> Array:
-    """A C-contiguous array of `dtype`, which may be the caller's own. Masked entries become NaN."""
-    if type(values) is np.ndarray and values.dtype == dtype and values.flags.c_contiguous:
-        return values
+@contextmanager
+def memory_for(purpose: str) -> Iterator[None]:
+    """Turns a refused allocation into an error that says what it was for. Also a decorator."""
     try:
-        array = np.asarray(values)
-        if values is None or array.dtype.kind not in "biufO":
-            raise TypeError(f"it is {'None' if values is None else f'of type {array.dtype}'}")
+        yield
+    except MemoryError as error:
+        raise no_memory(purpose, error) from error
+
+
+def no_memory(purpose: str, error: MemoryError) -> DataError:
+    return DataError(f"not enough memory for {purpose}. {error}".strip())
+
+
+def reals(values: object, dtype: np.dtype[Any], name: str) -> Array:
+    """An aligned, C-contiguous array of `dtype`, which may be the caller's own. Masked entries become NaN."""
+    if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:
+        return values
+    if isinstance(values, float) and not abs(values) > 1e38:
+        return np.array(values, dtype)
+    try:
+        array = _numbers(values)
+        if array.dtype == dtype and array.flags.aligned:
+            return np.asarray(array, order="C")
         with np.errstate(over="ignore"):
-            array = np.array(array, dtype=dtype, order="C")
-    except (TypeError, ValueError, OverflowError) as error:
+            return array.astype(dtype, order="C")
+    except MemoryError as error:
+        raise no_memory(name, error) from error
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise DataError(f"{name} must be an array of real numbers: {error}") from error
+
+
+def _numbers(values: Any) -> Array:
+    if values is None:
+        raise TypeError("it is None")
+    if getattr(values, "requires_grad", False):
+        values = values.detach()
+    array = np.asarray(values)
+    if array.dtype.kind not in "biufO":
+        raise TypeError(f"it is of type {array.dtype}")
+    if array.dtype.kind == "O":
+        # NumPy would parse text, and drop an imaginary part.
+        for kind in set(map(type, array.flat)):
+            if issubclass(kind, str | bytes | complex | np.complexfloating):
+                raise TypeError(f"it holds a {kind.__name__}")
+        if hasattr(values, "isna"):
+            return np.where(values.isna(), np.nan, array)
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
-        array[values.mask] = np.nan
+        return np.where(values.mask, np.nan, array)
     return array
 
 
@@ -60,7 +97,7 @@ class Sequences:
             return rows
         if self.form == "batch":
             return rows.reshape(len(self.lengths), self.steps, rows.shape[1])
-        return np.split(rows, np.cumsum(self.lengths)[:-1]) if self.lengths else []
+        return [rows[start:end] for start, end in pairwise(accumulate(self.lengths, initial=0))]
 
     def require(self, allowed: Array, name: str, rule: str) -> None:
         if not allowed.all():
@@ -70,6 +107,13 @@ class Sequences:
             step = row - ends[number] + self.lengths[number]
             where = f"step {step}, column {column}" + ("" if self.form == "one" else f" of sequence {number}")
             raise DataError(f"{name} is {self.rows[row, column]} at {where}: {rule}")
+
+    def require_inputs(self) -> None:
+        self.require(np.isfinite(self.rows), "u", f"inputs must be finite in {self.rows.dtype}")
+
+    def require_targets(self) -> None:
+        rule = f"a target must be finite in {self.rows.dtype}, or NaN if it is missing"
+        self.require(~np.isinf(self.rows), "y", rule)
 
     def require_lengths_of(self, other: Sequences, name: str, other_name: str) -> None:
         if len(self.lengths) != len(other.lengths):
@@ -83,6 +127,8 @@ class Sequences:
 
 
 def sequences(values: object, width: int, dtype: np.dtype[Any], name: str) -> Sequences:
+    if type(values) is np.ndarray and values.dtype == object and values.ndim == 1:
+        values = list(values)
     if isinstance(values, list | tuple) and _lists_sequences(values, width):
         parts = [
             _rows(reals(part, dtype, f"{name}[{i}]"), width, f"{name}[{i}]") for i, part in enumerate(values)
@@ -100,18 +146,26 @@ def sequences(values: object, width: int, dtype: np.dtype[Any], name: str) -> Se
 
 def _lists_sequences(values: list[Any] | tuple[Any, ...], width: int) -> bool:
     """As opposed to the rows of one sequence."""
-    first = values[0] if values else [[]]
-    if isinstance(first, list | tuple):
-        return bool(first) and hasattr(first[0], "__len__")
-    dimensions = getattr(first, "ndim", 0)
-    return dimensions > 1 or (dimensions == width == 1 and len(first) != 1)
+    if not values:
+        return True
+    first = values[0]
+    if not isinstance(first, list | tuple) and not getattr(first, "ndim", 0):
+        return False
+    if getattr(first, "ndim", 1) > 1 or (len(first) > 0 and _is_row(next(iter(first)))):
+        return True
+    # Flat members are rows if they are as long as rows. Otherwise they can be one signal's sequences.
+    return (width == 1 or not len(first)) and any(_is_row(part) and len(part) != width for part in values)
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _rows(array: Array, width: int, name: str) -> Array:
     if array.ndim == 2 and array.shape[1] == width:
         return array
-    if array.ndim == 1 and width == 1:
-        return array[:, None]
+    if array.ndim == 1 and (width == 1 or not len(array)):
+        return array.reshape(len(array), width)
     hint = "; it seems to be transposed" if array.ndim > 1 and array.shape[-2] == width else ""
     raise DataError(
         f"{name} must have shape (steps, {width}) or (batch, steps, {width}), not {array.shape}{hint}"
@@ -127,4 +181,11 @@ def states(values: object, count: int, size: int, dtype: np.dtype[Any]) -> Array
         raise DataError(f"state must have shape ({size},) or ({count}, {size}), not {array.shape}")
     fresh = np.empty((count, size), dtype)
     fresh[:] = array
+    return fresh
+
+
+def finite_states(values: object, count: int, size: int, dtype: np.dtype[Any]) -> Array:
+    fresh = states(values, count, size, dtype)
+    if not np.isfinite(fresh).all():
+        raise DataError("state must be finite")
     return fresh

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from copy import copy
 
 import numpy as np
 
-from rnngen.runtime.arrays import Array
+from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.kernels import Kernels
-from rnngen.runtime.samples import Job, Samples, allocate
+from rnngen.runtime.samples import Job, Samples
 
 
 class JacobianStream:
@@ -20,12 +20,13 @@ class JacobianStream:
         self.n_state = spec.n_state if len(point) > spec.n_weights else 0
         self.lengths = samples.lengths
         if self.n_state:
-            samples = replace(samples, state=point[spec.n_weights :].reshape(samples.state.shape))
+            samples = copy(samples)
+            samples.state = point[spec.n_weights :].reshape(samples.state.shape)
         self._library = library = kernels.library(("jacobian",), False, self.n_state > 0, complete)
         self._job = Job(library, samples, range(len(samples.lengths)))
         self._point, self._w = point, library.ffi.from_buffer(point)
-        work = allocate(library.functions.net_jacobian_bytes(), np.uint8, "the Jacobian's recursion")
-        self._work = library.ffi.from_buffer(work)
+        with memory_for("the Jacobian's recursion"):
+            self._work = library.ffi.from_buffer(np.empty(library.functions.net_jacobian_bytes(), np.uint8))
 
     def read(self, sequence: int, first: int, rows: Array) -> None:
         """Fills contiguous `rows` from step `first` on, which is 0 or where the last read stopped."""
@@ -40,9 +41,10 @@ class JacobianStream:
         first = self.n_weights + sequence * self.n_state
         return slice(first, first + self.n_state)
 
+    @memory_for("the Jacobian")
     def whole(self) -> Array:
         dtype, own = self._point.dtype, self.n_weights + self.n_state
-        matrix = allocate((sum(self.lengths) * self.n_outputs, len(self._point)), dtype, "the Jacobian")
+        matrix = np.empty((sum(self.lengths) * self.n_outputs, len(self._point)), dtype)
         end = 0
         for sequence, steps in enumerate(self.lengths):
             rows = matrix[end : (end := end + steps * self.n_outputs)]

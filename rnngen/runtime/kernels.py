@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from rnngen.codegen.variant import Variant
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.cache import PREFIX, Library, load_library
+from rnngen.runtime.padding import padded_lengths
 from rnngen.runtime.pieces import FEWEST_STEPS, Pieces, cut_into_pieces
 from rnngen.spec.horizon import horizon_of, reads_targets
 from rnngen.spec.model import Spec
@@ -18,12 +19,27 @@ from rnngen.spec.model import Spec
 if TYPE_CHECKING:
     from rnngen.codegen.source import Source
 
+# Padding pays while the lanes do at most this much more work than the sequences hold.
+_MOST_PADDED_WORK = 1.35
+# Fewer steps would never repay the building of the batch's kernels.
+_FEWEST_PADDED = 2000
+# A tiny network leaves lanes empty, and a large one waits for its weights. Between, a batch gains too little.
+_TINY_WEIGHTS, _LARGE_BYTES = 150, 64 << 10
+
+
+def library_of(spec: Spec, choice: object, make_source: Callable[[], Source]) -> Library:
+    """The repr of `choice` must say all that decides the source besides the spec."""
+    return load_library(repr((spec.source, dict(spec.sizes), spec.sample_time, choice)), make_source)
+
 
 class Kernels:
     def __init__(self, spec: Spec, dtype: np.dtype[Any]) -> None:
         self.spec = spec
         self.dtype = dtype
         self._libraries: dict[tuple[object, ...], Library] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernels, (self.spec, self.dtype)
 
     def library(
         self, kernels: tuple[str, ...], batch: bool = False, train_state: bool = False, complete: bool = False
@@ -42,7 +58,7 @@ class Kernels:
 
             return generate(spec, variant, PREFIX)
 
-        return load_library(repr((spec.source, dict(spec.sizes), spec.sample_time, variant)), make_source)
+        return library_of(spec, variant, make_source)
 
     def is_complete(self, targets: Array | None) -> bool:
         """Whether the spec reads targets and none is missing. Other specs have one kernel for both cases."""
@@ -62,8 +78,19 @@ class Kernels:
         return [horizon_of(self.spec, complete) for complete in (False, True)]
 
     def suits_batch(self, lengths: Sequence[int]) -> bool:
-        """Whether enough sequences of one length fill a vector's lanes."""
-        return len(lengths) >= (4 if self.dtype.itemsize == 8 else 6) and min(lengths) == max(lengths)
+        """Whether the sequences fill a vector's lanes well enough, padded if their lengths differ."""
+        if len(lengths) < (4 if self.dtype.itemsize == 8 else 6):
+            return False
+        if min(lengths) == max(lengths):
+            return True
+        weights = self.spec.n_weights
+        if weights > _TINY_WEIGHTS and weights * self.dtype.itemsize < _LARGE_BYTES:
+            return False
+        lanes, steps = 32 // self.dtype.itemsize, sum(lengths)
+        return (
+            steps >= _FEWEST_PADDED
+            and lanes * sum(padded_lengths(lengths, lanes)) <= _MOST_PADDED_WORK * steps
+        )
 
     def nanoseconds_per_step(self, batch: bool) -> float:
         """A low guess at a simulation's cost, enough to decide whether threads pay."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -14,12 +13,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from rnngen import spec as specs
 from rnngen.errors import DataError, OptionError
 from rnngen.runtime import arrays
-from rnngen.runtime.arrays import Array
+from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.kernels import Kernels
 from rnngen.runtime.objective import Objective
+from rnngen.runtime.padding import Padding
 from rnngen.runtime.samples import check_samples
 from rnngen.runtime.shards import thread_count
 from rnngen.runtime.simulator import Simulator
+from rnngen.runtime.weights import per_parameter
 from rnngen.spec.model import Spec
 
 # A simulation cuts and joins its pieces on every call, which a short one does not repay.
@@ -50,6 +51,7 @@ class Network:
         self.n_weights, self.n_state = spec.n_weights, spec.n_state
         self.kernels = Kernels(spec, dtype)
         self._simulators: dict[tuple[bool, bool], Simulator] = {}
+        self._plain: Simulator | None = None
 
     def __repr__(self) -> str:
         sizes = "".join(f" {name}={size}" for name, size in self.spec.sizes.items())
@@ -58,6 +60,7 @@ class Network:
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self.spec, self.dtype)
 
+    @memory_for("the weights")
     def init(self, seed: int | np.random.Generator | None = 0) -> Array:
         """Starting weights, as the spec declares them."""
         try:
@@ -75,12 +78,13 @@ class Network:
     def unpack(self, w: ArrayLike) -> dict[str, Array]:
         """A copy of each parameter, by name and in its shape."""
         flat = np.frombuffer(arrays.vector_bytes(w, self.n_weights, self.dtype, "w"), self.dtype)
-        parameters = self.spec.parameters
-        pieces = np.split(flat, np.cumsum([p.size for p in parameters], dtype=int))
-        return {p.name: piece.reshape(p.shape).copy() for p, piece in zip(parameters, pieces, strict=False)}
+        pieces = zip(self.spec.parameters, per_parameter(self.spec, flat), strict=True)
+        return {p.name: piece.reshape(p.shape).copy() for p, piece in pieces}
 
     def pack(self, parameters: Mapping[str, ArrayLike]) -> Array:
         """The flat weight vector of every parameter, given by name."""
+        if not isinstance(parameters, Mapping):
+            raise DataError(f"pack takes a dict of parameters by name, not {type(parameters).__name__}")
         names = [p.name for p in self.spec.parameters]
         for name in parameters:
             if name not in names:
@@ -113,27 +117,39 @@ class Network:
         `state` is one flat state, or one for each sequence. `y` gives targets to a spec that reads them.
         """
         dtype = self.dtype
-        weights = arrays.vector_bytes(w, self.n_weights, dtype, "w")
-        # A short call on one plain array would spend most of its time in the general checks.
-        plain = type(u) is np.ndarray and u.dtype == dtype and u.ndim == 2 and u.flags.c_contiguous
-        if plain and y is None and state is None and not return_state:
-            steps, width = u.shape
-            if width == self.n_inputs and (
-                steps < _FEWEST_IN_PIECES or not self.kernels.pieces(steps, False)
-            ):
-                outputs = np.empty((steps, self.n_outputs), dtype)
-                self._plain.run(weights, 1, steps, u, None, None, outputs)
-                return outputs
+        try:
+            weights = arrays.vector_bytes(w, self.n_weights, dtype, "w")
+            # A short call on one plain array would spend most of its time in the general checks.
+            if not (type(u) is np.ndarray and u.dtype == dtype and y is None and u.flags.carray):
+                return self._simulate(weights, u, y, state, return_state, threads)
+            shape = u.shape
+            one = shape[1] == self.n_inputs if len(shape) == 2 else len(shape) == 1 == self.n_inputs
+            if not one or ((steps := shape[0]) >= _FEWEST_IN_PIECES and self.kernels.pieces(steps, False)):
+                return self._simulate(weights, u, y, state, return_state, threads)
+            if state is None:
+                carried = np.zeros(self.n_state, dtype) if return_state else None
+            elif type(state) is np.ndarray and state.dtype == dtype and state.shape == (self.n_state,):
+                carried = state.copy()
+            else:
+                carried = arrays.states(state, 1, self.n_state, dtype)[0]
+            if self._plain is None:
+                self._plain = self._simulator(batch=False, complete=False)
+            outputs = np.empty((steps, self.n_outputs), dtype)
+            self._plain.run(weights, 1, steps, u, None, carried, outputs)
+            return (outputs, carried) if return_state else outputs
+        except MemoryError as error:
+            raise arrays.no_memory("the simulation", error) from error
 
-        inputs = arrays.sequences(u, self.n_inputs, dtype, "u")
+    def _simulate(self, w: bytes, u: Any, y: Any, state: Any, return_state: bool, threads: int | None) -> Any:
+        inputs = arrays.sequences(u, self.n_inputs, self.dtype, "u")
         targets = carried = None
         if y is not None:
-            given = arrays.sequences(y, self.n_outputs, dtype, "y")
+            given = arrays.sequences(y, self.n_outputs, self.dtype, "y")
             given.require_lengths_of(inputs, "y", "u")
             targets = given.rows
         if return_state or state is not None:
-            carried = arrays.states(state, len(inputs.lengths), self.n_state, dtype)
-        outputs = inputs.like(self._run(weights, inputs.rows, inputs.lengths, targets, carried, threads))
+            carried = arrays.states(state, len(inputs.lengths), self.n_state, self.dtype)
+        outputs = inputs.like(self._run(w, inputs, targets, carried, return_state, threads))
         if carried is not None and return_state:
             return outputs, carried[0] if inputs.form == "one" else carried
         return outputs
@@ -141,32 +157,31 @@ class Network:
     def _run(
         self,
         w: bytes,
-        u: Array,
-        lengths: list[int],
+        inputs: arrays.Sequences,
         targets: Array | None,
         state: Array | None,
+        return_state: bool,
         threads: int | None,
     ) -> Array:
-        kernels = self.kernels
-        complete = targets is not None and kernels.is_complete(targets)
-        alone = len(lengths) == 1
-        if (
-            alone
-            and state is None
-            and len(u) >= _FEWEST_IN_PIECES
-            and (pieces := kernels.pieces(len(u), complete))
-        ):
+        """Chooses how to fill a vector's lanes: with units, sequences, or the pieces of one sequence."""
+        kernels, u, lengths = self.kernels, inputs.rows, inputs.lengths
+        complete = kernels.is_complete(targets)
+        long = len(lengths) == 1 and state is None and len(u) >= _FEWEST_IN_PIECES
+        if long and (pieces := kernels.pieces(len(u), complete)):
             targets = None if targets is None else pieces.split(targets)
-            return pieces.join(
-                self._run(w, pieces.split(u), [pieces.length] * pieces.count, targets, None, threads)
-            )
-        outputs = np.empty((len(u), self.n_outputs), self.dtype)
-        simulator = self._simulator(not alone and kernels.suits_batch(lengths), complete)
-        if alone and threads is None:
-            simulator.run(w, 1, len(u), u, targets, state, outputs)
-        else:
-            simulator.run_many(w, lengths, u, targets, state, outputs, threads)
-        return outputs
+            lengths = [pieces.length] * pieces.count
+            simulator = self._simulator(True, complete)
+            return pieces.join(simulator.run_many(w, lengths, pieces.split(u), targets, None, threads))
+        ragged = inputs.form == "list" and len(set(lengths)) > 1
+        # Padding would move a state on past its sequence's end.
+        batch = kernels.suits_batch(lengths) and not (ragged and return_state)
+        simulator = self._simulator(batch, complete)
+        if not (batch and ragged):
+            return simulator.run_many(w, lengths, u, targets, state, threads)
+        padding = Padding(lengths, simulator.lanes)
+        targets = None if targets is None else padding.pad(targets)
+        state = None if state is None else state[padding.order]
+        return padding.strip(simulator.run_many(w, padding.lengths, padding.pad(u), targets, state, threads))
 
     def objective(
         self,
@@ -191,7 +206,3 @@ class Network:
         if (batch, complete) not in self._simulators:
             self._simulators[batch, complete] = Simulator(self.kernels, batch, complete)
         return self._simulators[batch, complete]
-
-    @cached_property
-    def _plain(self) -> Simulator:
-        return self._simulator(batch=False, complete=False)

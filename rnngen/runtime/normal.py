@@ -12,21 +12,20 @@ import numpy as np
 
 from rnngen.optim.blas import one_thread
 from rnngen.runtime import shards
-from rnngen.runtime.arrays import Array
+from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.jacobian import JacobianStream
-from rnngen.runtime.samples import allocate
 
 _BLOCK_BYTES = 1 << 19
 # With fewer rows, adding a block's product to the total would cost as much as forming it.
 _LEAST_ROWS = 256
 
 
+@memory_for("J^T J")
 def normal_matrix(stream: JacobianStream, dtype: np.dtype[np.floating], threads: int) -> Array:
     """In float64, whole and symmetric."""
     n, own = stream.n_weights, stream.n_weights + stream.n_state
     size = n + stream.n_state * len(stream.lengths)
-    total = allocate((size, size), np.float64, "J^T J")
-    total[:] = 0
+    total = np.zeros((size, size))
     rows = max(_BLOCK_BYTES // (max(own, 1) * dtype.itemsize), _LEAST_ROWS)
     steps = min(max(rows // stream.n_outputs, 1), max(stream.lengths))
     blocks = enumerate(_blocks(stream.lengths, steps))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -13,12 +12,15 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
 from rnngen.runtime import shards
-from rnngen.runtime.arrays import Array, vector_bytes
+from rnngen.runtime.arrays import Array, memory_for, vector_bytes
 from rnngen.runtime.cache import Library
 from rnngen.runtime.jacobian import JacobianStream
 from rnngen.runtime.kernels import Kernels
+from rnngen.runtime.locks import fork_safe_lock
 from rnngen.runtime.normal import normal_matrix
-from rnngen.runtime.samples import Job, Samples, allocate
+from rnngen.runtime.padding import Padding
+from rnngen.runtime.samples import Job, Samples
+from rnngen.runtime.weights import per_weight
 
 DEFAULT_MEMORY = 1 << 30
 _AFTER_NOTHING, _AFTER_VALUE, _AFTER_GRADIENT = range(3)
@@ -67,18 +69,22 @@ class Objective:
         self.n_weights = kernels.spec.n_weights
         self.size = self.n_weights + (samples.state.size if train_state else 0)
         self.threads = threads
-        self.lower, self.upper, self.fixed = (
-            self._per_entry(kernels, *field)
-            for field in (("lower", -np.inf), ("upper", np.inf), ("fixed", False))
-        )
         self._kernels, self._samples = kernels, samples
+        self.lower, self.upper = self._per_entry("lower", -np.inf), self._per_entry("upper", np.inf)
+        self.fixed = self._per_entry("fixed", False)
         self._train_state = self.size > self.n_weights
         self._complete = kernels.is_complete(samples.target)
         self._memory = int(memory or DEFAULT_MEMORY)
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._calls: dict[str, _Call] = {}
         self._point, self._after = b"", _AFTER_NOTHING
         self._state_direction, self._state_result = np.zeros((2, *samples.state.shape), self.dtype)
+        self._may_pad, self._padded = True, False
+        # The kernels' own initial states, and which sequence each belongs to.
+        self._states, self._order = samples.state, np.arange(len(samples.lengths))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objective, (self._kernels, self._samples, self._train_state, self.threads, self._memory)
 
     def value(self, w: ArrayLike) -> float:
         with self._lock:
@@ -86,19 +92,22 @@ class Objective:
 
     def value_and_grad(self, w: ArrayLike) -> tuple[float, Array]:
         with self._lock:
-            return self._evaluate("gradient", w, None, _AFTER_GRADIENT), self._result()
+            loss, gradient = self._evaluate("gradient", w, None, _AFTER_GRADIENT), self._result()
+            return self.value_and_grad(w) if self._padded and self._unpad(w, gradient) else (loss, gradient)
 
     def hvp(self, w: ArrayLike, v: ArrayLike) -> Array:
         """The exact Hessian times v."""
         with self._lock:
             self._evaluate("hvp", w, vector_bytes(v, self.size, self.dtype, "v"), _AFTER_GRADIENT)
-            return self._result()
+            product = self._result()
+            return self.hvp(w, v) if self._padded and self._unpad(w, product) else product
 
     def gnvp(self, w: ArrayLike, v: ArrayLike) -> Array:
         """J^T J v, for the J of `jacobian`."""
         with self._lock:
             self._evaluate("gnvp", w, vector_bytes(v, self.size, self.dtype, "v"), _AFTER_VALUE)
-            return self._result()
+            product = self._result()
+            return self.gnvp(w, v) if self._padded and self._unpad(w, product) else product
 
     def jacobian(self, w: ArrayLike) -> Array:
         """The outputs' derivatives, a row for each output of each sample.
@@ -128,9 +137,10 @@ class Objective:
         return loss
 
     def _unpack_states(self, point: bytes, v: bytes | None) -> None:
-        for vector, states in ((point, self._samples.state), (v, self._state_direction)):
+        for vector, states in ((point, self._states), (v, self._state_direction)):
             if vector is not None:
-                states.flat[:] = np.frombuffer(vector, self.dtype)[self.n_weights :]
+                given = np.frombuffer(vector, self.dtype)[self.n_weights :].reshape(states.shape)
+                states[:] = given[self._order] if self._padded else given
 
     def _result(self) -> Array:
         weights = self._results[0].copy()
@@ -138,8 +148,19 @@ class Objective:
             with np.errstate(all="ignore"):
                 for other in self._results[1:]:
                     weights += other
-        return np.concatenate([weights, self._state_result.ravel()]) if self._train_state else weights
+        if not self._train_state:
+            return weights
+        states = self._state_result[self._order.argsort()] if self._padded else self._state_result
+        return np.concatenate([weights, states.ravel()])
 
+    def _unpad(self, w: ArrayLike, result: Array) -> bool:
+        """Gives up padding if a signal may have overflowed there, which spoils derivatives but no value."""
+        if np.isfinite(result).all() or not np.isfinite(self.value(w)):
+            return False
+        self._may_pad, self._calls = False, {}
+        return True
+
+    @memory_for("the tape; a lower `memory` makes it smaller")
     def _load(self, kernel: str) -> _Call:
         """Moves to a library that has this kernel too. Kernels that share a tape must share a library."""
         wanted = ("gradient", *(name for name in ("hvp", "gnvp") if name == kernel or name in self._calls))
@@ -147,36 +168,43 @@ class Objective:
         alone = len(samples.lengths) == 1 and not self._train_state
         if pieces := alone and kernels.pieces(samples.lengths[0], self._complete):
             samples = samples.in_pieces(pieces)
-        batch = kernels.suits_batch(samples.lengths)
+        batch = self._may_pad and kernels.suits_batch(samples.lengths)
         library = kernels.library(wanted, batch, self._train_state, self._complete)
-        runs = shards.cut(
-            samples.lengths, library.functions.net_lanes(), 2 * kernels.nanoseconds_per_step(batch)
-        )
+        lanes = library.functions.net_lanes()
         # The old tapes go before the new ones come.
         self._calls, self._after = {}, _AFTER_NOTHING
         self._jobs: list[Job] = []
-        self._jobs += [self._job(library, samples, run, max(self._memory // len(runs), 1)) for run in runs]
+        self._padded = batch and min(samples.lengths) < max(samples.lengths)
+        if self._padded:
+            padding = Padding(samples.lengths, lanes)
+            samples, self._order = samples.padded(padding), padding.order
+        self._states = samples.state
+        runs = shards.cut(samples.lengths, lanes, 2 * kernels.nanoseconds_per_step(batch))
+        threads = min(self.threads, len(runs))
+        if self._padded:
+            runs = shards.of_one_length(runs, samples.lengths)
+        self._jobs += [self._job(library, samples, run) for run in runs]
         self._results: list[Array] = [np.zeros(self.n_weights, self.dtype) for _ in runs]
         bound = list(zip(self._jobs, map(library.ffi.from_buffer, self._results), strict=True))
         self._calls = {
-            name: _together([_bind(library, name, *shard) for shard in bound], self.threads)
+            name: _together([_bind(library, name, *shard) for shard in bound], threads)
             for name in ("value", *wanted)
         }
         return self._calls[kernel]
 
-    def _job(self, library: Library, samples: Samples, run: range, budget: int) -> Job:
+    def _job(self, library: Library, samples: Samples, run: range) -> Job:
         job = Job(library, samples, run)
-        job.c.budget = min(budget, sys.maxsize)
-        job.point("work", allocate(library.functions.net_objective_bytes(job.c), np.uint8, "the tape"))
+        share = self._memory * sum(samples.lengths[run.start : run.stop]) // len(samples.target)
+        job.c.budget = min(max(share, 1), sys.maxsize)
+        job.point("work", np.empty(library.functions.net_objective_bytes(job.c), np.uint8))
         if self._train_state:
             job.point("state_direction", self._state_direction[run.start : run.stop])
             job.point("state_result", self._state_result[run.start : run.stop])
         return job
 
-    def _per_entry(self, kernels: Kernels, field: str, default: float) -> Array | None:
-        """A parameter attribute for each entry of the vector, or None if no parameter sets it."""
-        parameters = kernels.spec.parameters
-        values = [getattr(parameter, field) for parameter in parameters]
-        if all(value == default for value in values):
+    def _per_entry(self, field: str, default: float) -> Array | None:
+        """A field of the parameters for each entry of the vector, or None if no parameter sets it."""
+        spec = self._kernels.spec
+        if all(getattr(parameter, field) == default for parameter in spec.parameters):
             return None
-        return np.repeat([*values, default], [*(p.size for p in parameters), self.size - self.n_weights])
+        return np.append(per_weight(spec, field), np.full(self.size - self.n_weights, default))

@@ -2,66 +2,67 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.runtime import arrays
-from rnngen.runtime.arrays import Array, Sequences
+from rnngen.runtime.arrays import Array, Sequences, memory_for
 from rnngen.runtime.cache import Library
+from rnngen.runtime.padding import Padding
 from rnngen.runtime.pieces import Pieces
 from rnngen.spec.model import Spec
 
 
-@dataclass(frozen=True)
+@dataclass
 class Samples:
     """Every sequence's rows, end to end."""
 
     lengths: list[int]
-    starts: Array  # each sequence's first row, then the count of rows
     u: Array
     target: Array
     scale: Array | None  # roots of the sample weights
     state: Array
+    starts: Array = field(init=False)  # each sequence's first row, then the count of rows
+
+    def __post_init__(self) -> None:
+        self.starts = np.cumsum([0, *self.lengths], dtype=np.uintp)
 
     def in_pieces(self, pieces: Pieces) -> Samples:
         """The one sequence as a batch with the same loss."""
-        scale = pieces.split(np.ones_like(self.target) if self.scale is None else self.scale) * pieces.owned()
-        return Samples(
-            [pieces.length] * pieces.count,
-            np.arange(pieces.count + 1, dtype=np.uintp) * pieces.length,
-            pieces.split(self.u),
-            pieces.split(self.target),
-            scale,
-            self.state.repeat(pieces.count, axis=0),
-        )
+        u, target, scale = map(pieces.split, self._rows())
+        state = self.state.repeat(pieces.count, axis=0)
+        return Samples([pieces.length] * pieces.count, u, target, scale * pieces.owned(), state)
+
+    def padded(self, padding: Padding) -> Samples:
+        """The same loss, since the padding has no weight."""
+        u, target, scale = map(padding.pad, self._rows())
+        return Samples(padding.lengths, u, target, scale, self.state[padding.order])
+
+    def _rows(self) -> tuple[Array, Array, Array]:
+        return self.u, self.target, np.ones_like(self.target) if self.scale is None else self.scale
 
 
+@memory_for("a copy of the data")
 def check_samples(spec: Spec, dtype: np.dtype[Any], u: Any, y: Any, weight: Any, state: Any) -> Samples:
     targets = arrays.sequences(y, spec.n_outputs, dtype, "y")
     if not len(targets.rows):
         raise DataError("y has no samples")
-    targets.require(
-        ~np.isinf(targets.rows), "y", f"a target must be finite in {dtype}, or NaN if it is missing"
-    )
+    targets.require_targets()
     if u is None and not spec.n_inputs:
         inputs = Sequences(np.empty((len(targets.rows), 0), dtype), targets.lengths, targets.form)
     else:
         inputs = arrays.sequences(u, spec.n_inputs, dtype, "u")
     targets.require_lengths_of(inputs, "y", "u")
-    inputs.require(np.isfinite(inputs.rows), "u", f"inputs must be finite in {dtype}")
-    first_states = arrays.states(state, len(targets.lengths), spec.n_state, dtype)
-    if not np.isfinite(first_states).all():
-        raise DataError("state must be finite")
+    inputs.require_inputs()
     return Samples(
         targets.lengths,
-        np.cumsum([0, *targets.lengths]).astype(np.uintp),
         inputs.rows.copy(),
         targets.rows.copy(),
         None if weight is None else _scales(weight, targets),
-        first_states,
+        arrays.finite_states(state, len(targets.lengths), spec.n_state, dtype),
     )
 
 
@@ -93,18 +94,11 @@ class Job:
         if len(set(samples.lengths[first:end])) > 1:
             self.point("starts", samples.starts[first : end + 1] - samples.starts[first], "size_t[]")
         own_rows = slice(samples.starts.item(first), samples.starts.item(end))
-        for field in ("u", "target", "scale"):
-            if (rows := getattr(samples, field)) is not None:
-                self.point(field, rows[own_rows])
+        for name in ("u", "target", "scale"):
+            if (rows := getattr(samples, name)) is not None:
+                self.point(name, rows[own_rows])
         self.point("state", samples.state[first:end])
 
-    def point(self, field: str, array: Array, c_type: str = "char[]") -> None:
-        self._held[field] = self._ffi.from_buffer(c_type, array)
-        setattr(self.c, field, self._held[field])
-
-
-def allocate(shape: int | tuple[int, ...], dtype: Any, purpose: str) -> Array:
-    try:
-        return np.empty(shape, dtype)
-    except MemoryError as error:
-        raise DataError(f"not enough memory for {purpose}: {error}") from error
+    def point(self, member: str, array: Array, c_type: str = "char[]") -> None:
+        self._held[member] = self._ffi.from_buffer(c_type, array)
+        setattr(self.c, member, self._held[member])

@@ -10,7 +10,8 @@ import os
 import threading
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from contextlib import suppress
+from itertools import accumulate, groupby, pairwise
 from numbers import Integral
 from queue import SimpleQueue
 from typing import TypeVar
@@ -46,6 +47,12 @@ def cut(lengths: Sequence[int], lanes: int, nanoseconds_per_step: float) -> list
     return [range(a, b) for a, b in pairwise([0, *borders, len(lengths)]) if a < b]
 
 
+def of_one_length(runs: Sequence[range], lengths: Sequence[int]) -> list[range]:
+    """The runs, cut again wherever the length changes."""
+    changes = accumulate(len([*same]) for _, same in groupby(lengths))
+    return [range(a, b) for a, b in pairwise(sorted({*changes, *(run.start for run in runs)}))]
+
+
 def run_all(task: Callable[[Shard], None], shards: Sequence[Shard], threads: int) -> None:
     waiting = list(reversed(shards))
 
@@ -60,9 +67,10 @@ def run_all(task: Callable[[Shard], None], shards: Sequence[Shard], threads: int
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
     started, failure = 0, None
     try:
-        for _ in range(min(threads, len(shards)) - 1):
-            _idle_helper().put((work, outcomes))
-            started += 1
+        with suppress(RuntimeError):  # The system grants no more threads, so fewer do the work.
+            for _ in range(min(threads, len(shards)) - 1):
+                _idle_helper().put((work, outcomes))
+                started += 1
         work()
     except BaseException as error:
         failure = error

@@ -11,17 +11,20 @@ from rnngen.runtime import shards
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.kernels import Kernels
 
+# A copy of fewer bytes costs less than a pointer to them.
+FEW_BYTES = 4096
+
 
 class Simulator:
     """One vector layout's kernel, and the workspaces that no thread is using."""
 
     def __init__(self, kernels: Kernels, batch: bool, complete: bool) -> None:
         library = kernels.library(("simulate",), batch, False, complete)
-        self._batch = batch
         self._simulate = library.functions.net_simulate
         self._pointer, self._null = library.ffi.from_buffer, library.ffi.NULL
-        self._lanes = library.functions.net_lanes()
+        self.lanes = library.functions.net_lanes()
         self._work_bytes = library.functions.net_simulate_bytes()
+        self._outputs = kernels.spec.n_outputs
         self._cost = kernels.nanoseconds_per_step(batch)
         self._idle: list[Any] = []
 
@@ -34,9 +37,10 @@ class Simulator:
             work = self._idle.pop()
         except IndexError:
             work = pointer(np.empty(self._work_bytes, np.uint8))
+        inputs = u.tobytes() if u.nbytes < FEW_BYTES else pointer(u)
         targets = null if target is None else pointer(target)
         self._simulate(
-            w, count, steps, pointer(u), targets, null if state is None else pointer(state), pointer(y), work
+            w, count, steps, inputs, targets, null if state is None else pointer(state), pointer(y), work
         )
         self._idle.append(work)
 
@@ -47,22 +51,23 @@ class Simulator:
         u: Array,
         target: Array | None,
         state: Array | None,
-        y: Array,
         threads: int | None,
-    ) -> None:
-        """Sequences whose rows stand end to end, on as many threads as pay."""
-        workers = shards.thread_count(threads)
-        cut = shards.cut(lengths, self._lanes, self._cost) if workers > 1 else [range(len(lengths))]
-        if self._batch and len(cut) == 1:
+    ) -> Array:
+        """The outputs of sequences whose rows stand end to end, from as many threads as pay."""
+        y = np.empty((len(u), self._outputs), u.dtype)
+        workers = 1 if threads is None and len(lengths) < 2 else shards.thread_count(threads)
+        cut = shards.cut(lengths, self.lanes, self._cost) if workers > 1 else [range(len(lengths))]
+        if len(cut) == 1 and lengths and min(lengths) == max(lengths):
             self.run(w, len(lengths), lengths[0], u, target, state, y)
-            return
+            return y
         starts = [0, *accumulate(lengths)]
 
         def run_shard(shard: range) -> None:
-            for first, end in [(shard.start, shard.stop)] if self._batch else [(i, i + 1) for i in shard]:
-                rows = slice(starts[first], starts[end])
-                targets = None if target is None else target[rows]
-                states = None if state is None else state[first:end]
-                self.run(w, end - first, lengths[first], u[rows], targets, states, y[rows])
+            first, end = shard.start, shard.stop
+            rows = slice(starts[first], starts[end])
+            targets = None if target is None else target[rows]
+            states = None if state is None else state[first:end]
+            self.run(w, end - first, lengths[first], u[rows], targets, states, y[rows])
 
-        shards.run_all(run_shard, cut, workers)
+        shards.run_all(run_shard, shards.of_one_length(cut, lengths), min(workers, len(cut)))
+        return y

@@ -47,7 +47,11 @@ class Toolchain:
                 str(library),
                 "-lm",
             ]
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+            # The compiler's own temporary files go beside the source, and are removed with it.
+            environment = os.environ | {"TMPDIR": str(source.parent)}
+            done = subprocess.run(
+                command, capture_output=True, text=True, errors="replace", env=environment, check=False
+            )
             if done.returncode == 0:
                 return
             if "native" not in done.stderr:
