@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rnngen.errors import Error
 
 if TYPE_CHECKING:
-    from rnngen.adaptive import DivergenceError, Learner, online, referent
+    from rnngen.adaptive import DivergenceError, Learner, Tracker, adapt, online, referent
     from rnngen.bridges.pytorch import from_torch
     from rnngen.fitting import Model, fit, load
     from rnngen.optim import minimize
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # A name's module is imported when the name is first used, so that a program starts with only what it needs.
 _HOMES = {
-    **dict.fromkeys(("DivergenceError", "Learner", "online", "referent"), "adaptive"),
+    **dict.fromkeys(("DivergenceError", "Learner", "Tracker", "adapt", "online", "referent"), "adaptive"),
     **dict.fromkeys(("Model", "fit", "load"), "fitting"),
     **dict.fromkeys(("Network", "compile"), "runtime.network"),
     "Objective": "runtime.objective",
@@ -24,8 +24,8 @@ _HOMES = {
 }
 
 __all__ = [
-    "DivergenceError", "Error", "Learner", "Model", "Network", "Objective",
-    "compile", "fit", "from_torch", "load", "minimize", "online", "referent",
+    "DivergenceError", "Error", "Learner", "Model", "Network", "Objective", "Tracker",
+    "adapt", "compile", "fit", "from_torch", "load", "minimize", "online", "referent",
 ]  # fmt: skip
 
 

@@ -70,7 +70,7 @@ def test_a_file_a_stream_and_a_resumed_run_agree(monkeypatch, capsys):
     np.testing.assert_array_equal(
         predictions(io.StringIO(capsys.readouterr().out)), predictions("whole.csv")[77:]
     )
-    assert rnngen.Learner.load("learner").samples == len(table)
+    assert rnngen.Tracker.load("learner").learner.samples == len(table)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -88,7 +88,7 @@ def test_a_live_stream_gets_each_answer_at_once_and_is_saved_on_interrupt(stop):
         assert float(process.stdout.readline()) == 5
         process.send_signal(stop)
         assert process.wait() == 130
-    assert rnngen.Learner.load("learner").samples == 2
+    assert rnngen.Tracker.load("learner").learner.samples == 2
 
 
 def test_divergence_leaves_a_saved_learner_alone(capsys):
@@ -96,7 +96,7 @@ def test_divergence_leaves_a_saved_learner_alone(capsys):
     assert adapt("series.csv", "--rate", "1000", "--save", "learner") == 1
     assert re.search(r"diverged at sample \d+", capsys.readouterr().err)
     assert Path("learner").read_text() == "precious"
-    assert np.isfinite(rnngen.Learner.load("learner.diverged").w).all()
+    assert np.isfinite(rnngen.Tracker.load("learner.diverged").learner.w).all()
 
 
 @pytest.mark.parametrize(

@@ -2,5 +2,6 @@
 
 from rnngen.adaptive.equivalence import Referent, referent
 from rnngen.adaptive.learner import DivergenceError, Learner, online
+from rnngen.adaptive.tracker import Tracker, adapt
 
-__all__ = ["DivergenceError", "Learner", "Referent", "online", "referent"]
+__all__ = ["DivergenceError", "Learner", "Referent", "Tracker", "adapt", "online", "referent"]

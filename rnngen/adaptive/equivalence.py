@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnngen.adaptive.learner import Learner, online, usable_weights
-from rnngen.adaptive.settings import by_weight, named, settle
+from rnngen.adaptive.settings import named, settle
 from rnngen.errors import OptionError, SpecError
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
+from rnngen.runtime.weights import free_weights, per_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Referent:
         spec, scale = self.net.spec, self.weight_scale
         if self.loss_scale is None or not self.loss_scale > 0:
             raise SpecError("the referent cannot learn alike: its loss is no multiple of the original's")
-        names, free = by_weight(spec, "name"), ~by_weight(spec, "fixed").astype(bool)
+        names, free = per_weight(spec, "name"), free_weights(spec)
         moving = {
             key: free & (options[key] > 0) for key in ("rate", "second_order", "p", "q") if key in options
         }
@@ -57,7 +58,7 @@ class Referent:
                     f"the referent cannot learn alike while {name} learns too. "
                     f'Hold it, with {key}={{"*": ..., "{name.partition("[")[0]}": 0}}, or fix it in the spec.'
                 )
-        bounds = np.array([by_weight(spec, "lower"), by_weight(spec, "upper")])
+        bounds = np.array([per_weight(spec, "lower"), per_weight(spec, "upper")])
         moved = (np.sort(bounds * scale, axis=0) != bounds).any(axis=0)
         for name in names[moved & np.any([*moving.values()], axis=0)]:
             raise SpecError(
@@ -77,7 +78,7 @@ def referent(
     from rnngen.ir.step import translate
 
     spec, weights = net.spec, usable_weights(net, w)
-    names = by_weight(spec, "name")
+    names = per_weight(spec, "name")
     values = {
         p.name: weights[names == p.name].astype(np.float64)
         for option, chosen in (("gains", gains), ("amplitudes", amplitudes))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rnngen.adaptive.memory import Memory
-from rnngen.adaptive.settings import Settings, by_weight, settle
-from rnngen.errors import DataError, Error, OptionError
+from rnngen.adaptive.settings import Settings, settle
+from rnngen.errors import DataError, Error, FileError, OptionError
 from rnngen.files import PathLike
 from rnngen.runtime import arrays
-from rnngen.runtime.arrays import Array
+from rnngen.runtime.arrays import Array, memory_for
+from rnngen.runtime.locks import fork_safe_lock
 from rnngen.runtime.network import Network
+from rnngen.runtime.simulator import FEW_BYTES
+from rnngen.runtime.weights import per_weight
 
 
 class DivergenceError(Error):
@@ -36,20 +38,21 @@ def online(net: Network, w: ArrayLike | None = None, method: str = "rtrl", **opt
 
 
 class Learner:
-    """`samples` counts the samples that it has taken."""
+    """`samples` counts the samples that it has taken. Calls from several threads take turns."""
 
     def __init__(self, net: Network, w: ArrayLike, settings: Settings) -> None:
         self.net, self.settings, self.samples = net, settings, 0
         self.memory = Memory(net, usable_weights(net, w), settings)
         self._learn = self.memory.library.functions.net_learn
         self._pointer: Any = self.memory.library.ffi.from_buffer
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def __repr__(self) -> str:
         return f"<Learner {self.settings.method} of {self.net.spec.name}, after {self.samples} samples>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Learner, (self.net, self.w, self.settings), (self.samples, self.memory.snapshot())
+        samples, w, snapshot = self.frozen()
+        return Learner, (self.net, w, self.settings), (samples, snapshot)
 
     def __setstate__(self, state: tuple[int, dict[str, Array]]) -> None:
         self.samples = state[0]
@@ -58,52 +61,55 @@ class Learner:
     @property
     def w(self) -> Array:
         """A copy of the weights."""
-        return self.memory.fields["w"].take(self.memory.places)
+        with self._lock:
+            return self.memory.fields["w"].take(self.memory.places)
 
     @w.setter
     def w(self, w: ArrayLike) -> None:
-        self.memory.fields["w"][self.memory.places] = usable_weights(self.net, w)
+        with self._lock:
+            self.memory.fields["w"][self.memory.places] = usable_weights(self.net, w)
 
     @property
     def state(self) -> Array:
         """A copy of the network's state, as `simulate` takes it."""
-        return self.memory.fields["state"][: self.net.n_state].copy()
+        with self._lock:
+            return self.memory.fields["state"][: self.net.n_state].copy()
 
     @state.setter
     def state(self, state: ArrayLike) -> None:
         net = self.net
-        self.memory.fields["state"][: net.n_state] = arrays.states(state, 1, net.n_state, net.dtype)[0]
+        with self._lock:
+            self.memory.fields["state"][: net.n_state] = arrays.finite_states(
+                state, 1, net.n_state, net.dtype
+            )[0]
 
     @property
     def rate(self) -> Array:
         """Each weight's present learning rate."""
         self._require("rtrl", "rate")
         rates = np.zeros(self.net.n_weights, self.net.dtype)
-        rates[self.memory.free] = self.memory.fields["rate"][: self.memory.count]
+        with self._lock:
+            rates[self.memory.free] = self.memory.fields["rate"][: self.memory.count]
         return rates
 
     @property
     def covariance(self) -> Array:
         """The filter's P, in float64, with zeros for the fixed weights."""
         self._require("ekf", "covariance")
-        matrix = np.zeros((self.net.n_weights, self.net.n_weights))
-        matrix[np.ix_(self.memory.free, self.memory.free)] = self.memory.covariance()
+        with self._lock, memory_for("the covariance"):
+            matrix = np.zeros((self.net.n_weights, self.net.n_weights))
+            matrix[np.ix_(self.memory.free, self.memory.free)] = self.memory.covariance()
         return matrix
 
     def run(self, u: Any = None, y: Any = None) -> Array:
         """The outputs for u of shape (T, nu), each from before its own update. NaN in y is missing."""
         net, pointer = self.net, self._pointer
-        if u is None and (net.n_inputs or y is None):
-            raise DataError(f"run needs u, of shape (steps, {net.n_inputs})")
-        if y is None:
-            y = np.full((len(self._rows(u, net.n_inputs, "u")), net.n_outputs), np.nan)
-        targets = self._rows(y, net.n_outputs, "y")
-        steps = len(targets)
-        inputs = self._rows(np.empty((steps, 0)) if u is None else u, net.n_inputs, "u")
-        if len(inputs) != steps:
-            raise DataError(f"y has {steps} steps, but u has {len(inputs)}")
-        outputs = np.empty(targets.shape, net.dtype)
-        read = np.ndarray.tobytes if steps < 100 else pointer  # a short copy costs less than a pointer
+        try:
+            inputs, targets = checked_rows(u, y, net.n_inputs, net.n_outputs, net.dtype)
+            outputs, steps = np.empty(targets.shape, net.dtype), len(targets)
+        except MemoryError as error:
+            raise arrays.no_memory("the outputs", error) from error
+        read = np.ndarray.tobytes if inputs.nbytes + targets.nbytes < FEW_BYTES else pointer
         with self._lock:
             done = self._learn(self.memory.pointer, steps, read(inputs), read(targets), pointer(outputs))
             if done != steps:
@@ -111,9 +117,24 @@ class Learner:
             self.samples += steps
         return outputs
 
+    def predict(self, u: Any) -> Array:
+        """The outputs for the next inputs, before their targets are known. Nothing changes."""
+        inputs = _rows(u, self.net.n_inputs, self.net.dtype, "u")
+        arrays.Sequences(inputs, [len(inputs)], "one").require_inputs()
+        with self._lock:
+            w, state = self.w, self.state
+        outputs: Array = self.net.simulate(w, inputs, state)
+        return outputs
+
+    def frozen(self) -> tuple[int, Array, dict[str, Array]]:
+        """The count of samples, the weights and all else that has been learnt, at one moment."""
+        with self._lock:
+            return self.samples, self.w, self.memory.snapshot()
+
     def restart(self) -> None:
         """Keeps the weights. The state, the rates and the covariance begin again."""
-        self.memory.restart()
+        with self._lock:
+            self.memory.restart()
 
     def save(self, path: PathLike) -> None:
         from rnngen.adaptive.saving import save
@@ -123,25 +144,16 @@ class Learner:
     @staticmethod
     def load(path: PathLike) -> Learner:
         """A saved learner, which goes on exactly where it stopped."""
-        from rnngen.adaptive.saving import load
+        from rnngen.adaptive.saving import opened
 
-        return load(path)[0]
-
-    def _rows(self, values: Any, width: int, name: str) -> Array:
-        rows = arrays.reals(values, self.net.dtype, name)
-        if rows.ndim == 2 and rows.shape[1] == width:
-            return rows
-        if rows.ndim < 2 and width in (1, rows.size) and width:
-            return rows.reshape(-1, width)
-        raise DataError(f"{name} must be one sequence, of shape (steps, {width}), not {rows.shape}")
+        with opened(path) as (learner, extras):
+            if extras:
+                raise FileError(f"{path} holds a tracker, which scales its signals: use rnngen.Tracker.load")
+            return learner
 
     def _fail(self, done: int, inputs: Array, targets: Array, outputs: Array) -> None:
         if done < 0:
-            for name, rows, allowed, rule in (
-                ("u", inputs, np.isfinite(inputs), "inputs must be finite"),
-                ("y", targets, ~np.isinf(targets), "a target must be finite, or NaN if it is missing"),
-            ):
-                arrays.Sequences(rows, [len(rows)], "one").require(allowed, name, rule)
+            require_samples(inputs, targets)
         self.samples += done
         self.restart()
         advice = "a lower rate" if self.settings.method == "rtrl" else "a lower p or q, or a higher r"
@@ -149,7 +161,7 @@ class Learner:
             advice += "; the filter also needs a loss that is never negative"
         raise DivergenceError(
             f"learning diverged at sample {self.samples} (counted from 0). The last finite weights are kept. "
-            f"Scale the signals to about 1, or try {advice}.",
+            f"Scale the signals to about 1, as rnngen.adapt does, or try {advice}.",
             self.samples,
             outputs[:done],
         )
@@ -159,9 +171,38 @@ class Learner:
             raise AttributeError(f"only a learner with method={method!r} has a {name}")
 
 
+def checked_rows(u: Any, y: Any, nu: int, ny: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """Inputs and targets of one length. With no y, every target is missing."""
+    if u is None:
+        if nu or y is None:
+            raise DataError(f"this learner needs u, of shape (steps, {nu})" if nu else "this learner needs y")
+        targets = _rows(y, ny, dtype, "y")
+        return np.empty((len(targets), 0), dtype), targets
+    inputs = _rows(u, nu, dtype, "u")
+    targets = np.full((len(inputs), ny), np.nan, dtype) if y is None else _rows(y, ny, dtype, "y")
+    if len(inputs) != len(targets):
+        raise DataError(f"y has {len(targets)} steps, but u has {len(inputs)}")
+    return inputs, targets
+
+
+def _rows(values: Any, width: int, dtype: np.dtype[Any], name: str) -> Array:
+    rows = arrays.reals(values, dtype, name)
+    if rows.ndim == 2 and rows.shape[1] == width:
+        return rows
+    if rows.ndim < 2 and width and (width == 1 or rows.size in (0, width)):
+        return rows.reshape(-1, width)
+    hint = "; it seems to be transposed" * (rows.ndim == 2 and len(rows) == width)
+    raise DataError(f"{name} must be one sequence, of shape (steps, {width}), not {rows.shape}{hint}")
+
+
+def require_samples(inputs: Array, targets: Array) -> None:
+    arrays.Sequences(inputs, [len(inputs)], "one").require_inputs()
+    arrays.Sequences(targets, [len(targets)], "one").require_targets()
+
+
 def usable_weights(net: Network, w: ArrayLike) -> Array:
     weights = np.frombuffer(arrays.vector_bytes(w, net.n_weights, net.dtype, "w"), net.dtype)
     if not np.isfinite(weights).all():
         first = np.flatnonzero(~np.isfinite(weights))[0]
-        raise DataError(f"w[{first}], in {by_weight(net.spec, 'name')[first]}, is {weights[first]}")
+        raise DataError(f"w[{first}], in {per_weight(net.spec, 'name')[first]}, is {weights[first]}")
     return weights

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.adaptive.settings import Settings, by_weight, split
+from rnngen.adaptive.settings import Settings
 from rnngen.codegen.learner.plan import Plan, column_heights, padded, weight_offsets
-from rnngen.runtime.arrays import Array
-from rnngen.runtime.cache import PREFIX, Library, load_library
+from rnngen.runtime.arrays import Array, memory_for
+from rnngen.runtime.cache import PREFIX, Library
+from rnngen.runtime.kernels import library_of
 from rnngen.runtime.network import Network
-from rnngen.runtime.samples import allocate
+from rnngen.runtime.weights import free_weights, per_parameter, per_weight
 from rnngen.spec.model import Spec
 
 if TYPE_CHECKING:
@@ -24,14 +25,14 @@ _CACHE_LINE = 64
 class Memory:
     """`fields` are views of the struct in templates/learner/memory.h.j2, by name."""
 
+    @memory_for("the learner")
     def __init__(self, net: Network, w: Array, settings: Settings) -> None:
         spec = net.spec
         self.plan = settings.plan(spec, net.dtype.name)
         self.library = _library(spec, self.plan)
         ffi: Any = self.library.ffi
         struct = ffi.typeof("net_learner")
-        self._bytes = allocate(ffi.sizeof(struct) + _CACHE_LINE, np.uint8, "the learner")
-        self._bytes[:] = 0
+        self._bytes = np.zeros(ffi.sizeof(struct) + _CACHE_LINE, np.uint8)
         self.pointer = ffi.cast("net_learner *", padded(self._bytes.ctypes.data, _CACHE_LINE))
         start = -self._bytes.ctypes.data % _CACHE_LINE
         self.fields: dict[str, Array] = {
@@ -42,7 +43,7 @@ class Memory:
         }
         offsets = weight_offsets(spec)
         self.places = np.concatenate([offsets[p.name] + np.arange(p.size) for p in spec.parameters])
-        self.free = ~by_weight(spec, "fixed").astype(bool)
+        self.free = free_weights(spec)
         self.count = int(self.free.sum())
         self.fields["w"][self.places] = w
         self._first = first_values(spec, settings, self.plan, self.free)
@@ -55,6 +56,7 @@ class Memory:
         p = self._first.get("p", np.empty(0)).astype(self.plan.dtype)
         self.library.functions.net_restart(self.pointer, p.tobytes())
 
+    @memory_for("a copy of the learner")
     def snapshot(self) -> dict[str, Array]:
         """What learning has changed, besides the weights, in a form that no vector width affects."""
         return {name: self.fields[name][places] for name, places in self._changing().items()}
@@ -104,11 +106,11 @@ class Memory:
 
 def first_values(spec: Spec, settings: Settings, plan: Plan, free: Array) -> dict[str, Array]:
     options = settings.options
-    values = {name: by_weight(spec, name)[free] for name in ("lower", "upper")}
+    values = {name: per_weight(spec, name)[free] for name in ("lower", "upper")}
     if plan.method == "ekf":
         return values | {"p": options["p"][free], "q": options["q"][free], "r": options["r"]}
     rate, rho, (low, high) = options["rate"][free], options["rho"][free], options["rate_range"]
-    thetas = zip(spec.parameters, split(spec, options["second_order"]), strict=True)
+    thetas = zip(spec.parameters, per_parameter(spec, options["second_order"]), strict=True)
     return values | {
         "rate": rate,
         "least_rate": low * rate,
@@ -125,4 +127,4 @@ def _library(spec: Spec, plan: Plan) -> Library:
 
         return generate(spec, plan, PREFIX)
 
-    return load_library(repr((spec.source, dict(spec.sizes), spec.sample_time, plan)), make_source)
+    return library_of(spec, plan, make_source)

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import json
-import zipfile
-import zlib
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
 from rnngen import files
 from rnngen import spec as specs
 from rnngen.adaptive.learner import Learner, online
-from rnngen.errors import FileError
+from rnngen.errors import BuildError, FileError
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import compile
 
 _KIND, _FORMAT = "rnngen learner", 1
+_MOST_UNPACKED = 64 << 20
 
 
 def save(learner: Learner, path: files.PathLike, extras: Mapping[str, Array] | None = None) -> None:
-    """`extras` are the caller's own arrays, which `load` gives back."""
+    """`extras` are the caller's own arrays, which `opened` gives back."""
+    samples, w, snapshot = learner.frozen()
     spec, options = learner.net.spec, learner.settings.options
     vectors = {name: value for name, value in options.items() if isinstance(value, np.ndarray)}
     description = {
@@ -33,22 +35,34 @@ def save(learner: Learner, path: files.PathLike, extras: Mapping[str, Array] | N
         "dtype": learner.net.dtype.name,
         "method": learner.settings.method,
         "options": {name: value for name, value in options.items() if name not in vectors},
-        "samples": learner.samples,
+        "samples": samples,
     }
-    groups = {"option": vectors, "memory": learner.memory.snapshot(), "extra": extras or {}}
+    groups = {"option": vectors, "memory": snapshot, "extra": extras or {}}
     content = {f"{group}.{name}": x for group, members in groups.items() for name, x in members.items()}
-    content |= {"description": np.frombuffer(json.dumps(description).encode(), np.uint8), "w": learner.w}
+    content |= {"description": np.frombuffer(json.dumps(description).encode(), np.uint8), "w": w}
     with files.replacing(path) as stream:
         np.savez(stream, **content)  # type: ignore[arg-type, unused-ignore]
 
 
-def load(path: files.PathLike) -> tuple[Learner, dict[str, Array]]:
+@contextmanager
+def opened(path: files.PathLike) -> Iterator[tuple[Learner, dict[str, Array]]]:
+    """The learner and the extras. Extras that the block cannot use count as damage to the file."""
     try:
-        with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-            return _learner(archive, path), _group(archive, "extra")
+        stream = files.checked_path(path).open("rb")
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    try:
+        with stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+            members = archive.zip.infolist() if archive.zip else []
+            # Plain arrays are no larger than the file, which compressed ones could be many times over.
+            if sum(member.file_size for member in members) > max(
+                os.path.getsize(stream.name), _MOST_UNPACKED
+            ):
+                raise ValueError("it unpacks to far more than a learner does")
+            yield _learner(archive, path), _group(archive, "extra")
+    except (FileError, BuildError):
+        raise
+    except Exception as error:  # Each layer, from zip to the spec, has errors of its own for damage.
         raise FileError(f"{path} is damaged, or is not a saved learner: {error}") from error
 
 

@@ -38,7 +38,8 @@ def follow(
             for u, y in _pieces(records):
                 with whole():
                     try:
-                        report(y, tracker.run(u, y))
+                        predicted, taken = tracker.follow(u if u.shape[1] else None, y)
+                        report(taken, predicted)
                     except DivergenceError as error:
                         report(y, error.outputs)
                         raise
@@ -116,9 +117,11 @@ def summary(tracker: Tracker, meter: GainMeter, names: Sequence[str]) -> str:
         f"{learner.net.spec.name}, {learner.memory.count} free weights, {learner.settings.method}: "
         f"{meter.samples} samples{total}"
     ]
-    for name, gain, late, error in zip(names, meter.gain(), meter.gain(0.5), meter.rms_error(), strict=True):
+    figures = zip(names, meter.gain(), meter.gain(0.5), meter.rms_error(), tracker.wild, strict=True)
+    for name, gain, late, error, wild in figures:
         gains = (
             f"{gain:.2f} dB (second half {late:.2f} dB)" if gain > -np.inf else "undefined: it has not varied"
         )
-        lines.append(f"{name}: prediction gain {gains}, RMS error {error:.4g}")
+        aside = f", without {wild} wild sample{'s' * int(wild > 1)} (see --wild)" if wild else ""
+        lines.append(f"{name}: prediction gain {gains}, RMS error {error:.4g}{aside}")
     return "\n".join(lines)

@@ -11,6 +11,7 @@ import numpy as np
 from rnngen.codegen.learner.plan import Plan, free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.runtime.arrays import Array, reals
+from rnngen.runtime.weights import free_weights, per_parameter, per_weight
 from rnngen.spec.model import Parameter, Spec
 
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
@@ -22,6 +23,7 @@ _FLOAT64 = np.dtype(np.float64)
 _LEAST_DENSE_NOISE = 1e-12
 _MOST_SECOND_ORDER = 32
 _MOST_NUMBERS = 1 << 28
+by_weight = per_weight  # the name that rnngen.export imports
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def plan(self, spec: Spec, dtype: str) -> Plan:
-        options, free = self.options, ~by_weight(spec, "fixed").astype(bool)
+        options, free = self.options, free_weights(spec)
         if self.method == "rtrl":
-            learns = zip(spec.parameters, split(spec, options["second_order"] * free), strict=True)
+            learns = zip(spec.parameters, per_parameter(spec, options["second_order"] * free), strict=True)
             return Plan(
                 dtype, "rtrl", "", options["adapt"] or "", tuple(p.name for p, x in learns if x.any())
             )
@@ -55,7 +57,7 @@ def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, An
     options = {**defaults, **given}
     for name in ("rate", "rho", "second_order", "p", "q"):
         if name in options:
-            options[name] = _checked(_per_weight(spec, name, options[name], defaults[name]), name, dtype)
+            options[name] = _checked(_flat_option(spec, name, options[name], defaults[name]), name, dtype)
     if method == "ekf":
         options["r"] = _checked(_filled(options["r"], (spec.n_outputs,), "r"), "r", dtype, positive=True)
         options["factored"] = bool(options["factored"])
@@ -74,14 +76,14 @@ def _settle_rtrl(spec: Spec, options: dict[str, Any], given: Mapping[str, Any]) 
     rates = given.get("rate")
     if isinstance(rates, Mapping) and "*" in rates and np.isscalar(given.get("rho")):
         # A parameter that is singled out for a rate of its own keeps it.
-        options["rho"] *= _per_weight(spec, "rate", dict.fromkeys(rates, 0) | {"*": 1}, 1)
+        options["rho"] *= _flat_option(spec, "rate", dict.fromkeys(rates, 0) | {"*": 1}, 1)
     options["rho"] *= options["rate"] > 0
     low, high = options["rate_range"] = _filled(options["rate_range"], (2,), "rate_range")
     if not 0 <= low <= 1 <= high < np.inf:
         raise OptionError(
             "rate_range must be two multiples of the first rate, around 1, such as (0.001, 100)"
         )
-    parts = split(spec, options["second_order"])
+    parts = per_parameter(spec, options["second_order"])
     if sum(len(part) for part in parts if part.any()) > _MOST_SECOND_ORDER:
         raise OptionError(f"second_order is for gains and the like: {_MOST_SECOND_ORDER} weights at most")
 
@@ -98,14 +100,6 @@ def _check_size(spec: Spec, method: str) -> None:
         )
 
 
-def by_weight(spec: Spec, attribute: str) -> Array:
-    return np.repeat([getattr(p, attribute) for p in spec.parameters], [p.size for p in spec.parameters])
-
-
-def split(spec: Spec, flat: Array) -> list[Array]:
-    return np.split(flat, np.cumsum([p.size for p in spec.parameters])[:-1])
-
-
 def named(spec: Spec, name: str, option: str) -> list[Parameter]:
     """The parameter of this name, or the members of this family."""
     found = [p for p in spec.parameters if name in (p.name, p.name.partition("[")[0])]
@@ -115,7 +109,7 @@ def named(spec: Spec, name: str, option: str) -> list[Parameter]:
     return found
 
 
-def _per_weight(spec: Spec, option: str, value: object, default: float) -> Array:
+def _flat_option(spec: Spec, option: str, value: object, default: float) -> Array:
     if not isinstance(value, Mapping):
         return _filled(value, (spec.n_weights,), option)
     chosen = {p.name: value.get("*", default) for p in spec.parameters}

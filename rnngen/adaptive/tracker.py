@@ -1,75 +1,203 @@
-"""Takes a learner and samples in physical units; gives predictions in those units, using only the past."""
+"""`adapt`: takes a network or a trained model; gives a tracker, a learner that works in physical units."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import cache
+from math import inf
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.adaptive.learner import DivergenceError, Learner
+from rnngen.adaptive import saving
+from rnngen.adaptive.learner import DivergenceError, Learner, checked_rows, online, require_samples
+from rnngen.adaptive.settings import DEFAULTS
+from rnngen.adaptive.signals import Signals
+from rnngen.codegen.learner.plan import free_count
+from rnngen.errors import DataError, OptionError
+from rnngen.files import PathLike
 from rnngen.runtime.arrays import Array
+from rnngen.runtime.locks import fork_safe_lock
+from rnngen.runtime.network import Network
 from rnngen.spec import model
 from rnngen.spec.model import Expr, Spec
 
+if TYPE_CHECKING:
+    from rnngen.fitting.model import Model
+
+_FLOAT64 = np.dtype(np.float64)
+_MOST_FILTERED_WEIGHTS = 1000
+_WILD = 3.0
+
+
+def adapt(
+    source: Network | Model,
+    method: str | None = None,
+    *,
+    series: bool = False,
+    scale: bool = True,
+    wild: float | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Tracker:
+    """A tracker that starts from a network's `init(seed)`, or from a model's weights, state and scaling.
+
+    The input of a `series` is its last target. `method` and `options` are those of `online`.
+    """
+    trained = None if isinstance(source, Network) else _trained(source)
+    net = source if isinstance(source, Network) else source.network
+    if series and net.n_inputs != net.n_outputs:
+        raise OptionError(f"a series needs as many inputs as outputs, not {net.n_inputs} and {net.n_outputs}")
+    if wild is None:
+        wild = _WILD if scale else inf
+    if not isinstance(wild, Real) or not wild > 0:
+        raise OptionError(f"wild must be above zero, or inf to take every sample, not {wild!r}")
+    ranged = scale and not net.spec.physical and not trained
+    method, options = _with_defaults(net.spec, method, options, ranged, trained is not None)
+    learner = online(net, trained.w if trained else net.init(seed), method, **options)
+    # A series' inputs have been judged as targets. Those of a model or of physical equations need no range.
+    u = Signals.start(net.n_inputs, float(wild) if ranged and not series else inf, pulses=True)
+    y = Signals.start(net.n_outputs, float(wild))
+    if trained:
+        learner.state = trained.state
+        for signals, scaling in ((u, trained.input_scaling), (y, trained.output_scaling)):
+            signals.fix(scaling.offset, scaling.scale)
+    elif not ranged:
+        u.fix(0, 1)
+        y.fix(0, 1)
+    return Tracker(learner, u, y, series)
+
+
+def _trained(source: object) -> Model:
+    from rnngen.fitting.model import Model
+
+    if not isinstance(source, Model):
+        raise OptionError(
+            f"adapt needs a network from rnngen.compile or a model, not {type(source).__name__}"
+        )
+    return source
+
+
+def _with_defaults(
+    spec: Spec, method: str | None, given: Mapping[str, Any], ranged: bool, trained: bool
+) -> tuple[str, dict[str, Any]]:
+    """Defaults that keep tracking. Trained weights are nearly right, and so move more gently."""
+    free = free_count(spec)
+    implied = [name for name in DEFAULTS if given.keys() & DEFAULTS[name].keys()]
+    method = method or [*implied, "ekf" if free <= _MOST_FILTERED_WEIGHTS else "rtrl"][0]
+    if method != "ekf":
+        defaults = {"rate": max(free, 100) ** -0.5 * (0.01 if trained else 1)}
+    elif trained:
+        defaults = {"p": 1e-3, "q": 0.0 if spec.physical else 1e-5}
+    else:
+        defaults = {"p": 10.0, "q": 1e-3 * ranged}
+    options = {**defaults, **given}
+    for name in defaults:
+        if isinstance(options[name], Mapping):
+            options[name] = {"*": defaults[name], **options[name]}
+    return method, options
+
 
 class Tracker:
-    """Scales each signal by the range that it has covered so far.
+    """`learner` sees the scaled signals. `wild` counts each output's targets that were set aside."""
 
-    For a `series`, the input is the last known target. `kept` is all that must be saved with the learner.
-    """
-
-    def __init__(self, learner: Learner, kept: Mapping[str, Array]) -> None:
-        self.learner, self.kept = learner, dict(kept)
+    def __init__(self, learner: Learner, u: Signals, y: Signals, series: bool) -> None:
+        self.learner, self.series = learner, series
+        self.wild = np.zeros(learner.net.n_outputs, int)
+        self._u, self._y = u, y
         # Logistic outputs lie between 0 and 1.
-        self._middle, self._reach = (0.5, 0.4) if _ends_in_logistic(learner.net.spec) else (0.0, 0.8)
+        u.place = y.place = (0.5, 0.4) if _ends_in_logistic(learner.net.spec) else (0.0, 0.8)
+        self._lock = fork_safe_lock()
 
-    @classmethod
-    def start(cls, learner: Learner, series: bool, scaled: bool) -> Tracker:
-        net = learner.net
-        kept = {"last": np.full(net.n_outputs, np.nan)} if series else {}
-        if scaled:
-            widths = {"u": net.n_inputs, "y": net.n_outputs}
-            kept |= {name: np.full((2, width), np.nan) for name, width in widths.items()}
-        return cls(learner, kept)
+    def __repr__(self) -> str:
+        return f"<Tracker with {repr(self.learner)[1:]}"
 
-    def run(self, u: Array, y: Array) -> Array:
-        """With scaling, an output is NaN until the sample after its first target."""
-        if "last" in self.kept:
-            u = self._held(y)
-        if "y" not in self.kept:
-            return self.learner.run(np.nan_to_num(u), y)
-        (u_middle, u_unit), (y_middle, y_unit) = self._scales("u", u), self._scales("y", y)
-        inputs = np.nan_to_num(self._scaled(u, u_middle[1:], u_unit[1:]), nan=self._middle)
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            return Tracker, (*deepcopy((self.learner, self._u, self._y)), self.series), {"wild": self.wild}
 
-        def physical(outputs: Array) -> Array:
-            # Each sample's own target must not reach its prediction through the scale.
-            result: Array = (outputs - self._middle) * y_unit[: len(outputs)] + y_middle[: len(outputs)]
-            return result
+    def run(self, u: Any = None, y: Any = None) -> Array:
+        """The outputs, (T, ny), each from before its own target. NaN in u or y is missing."""
+        return self.follow(u, y)[0]
 
-        try:
-            return physical(self.learner.run(inputs, self._scaled(y, y_middle[1:], y_unit[1:])))
-        except DivergenceError as error:
-            error.outputs = physical(error.outputs)
-            raise
+    def follow(self, u: Any, y: Any) -> tuple[Array, Array]:
+        """As `run`, and also the targets, with NaN for the wild ones."""
+        net = self.learner.net
+        if self.series and u is not None:
+            raise DataError("a series takes no u: call run(y=...)")
+        inputs, targets = checked_rows(u, y, 0 if self.series else net.n_inputs, net.n_outputs, _FLOAT64)
+        if np.isinf(inputs).any() or np.isinf(targets).any():
+            require_samples(np.where(np.isnan(inputs), 0, inputs), targets)
+        with self._lock:
+            taken, offset, unit = self._y.follow(targets, clip=False)
+            self.wild = self.wild + (np.isnan(taken) & ~np.isnan(targets)).sum(axis=0)
+            inner = self._inputs(self._u, inputs, taken)
 
-    def _held(self, y: Array) -> Array:
-        past = np.vstack([self.kept["last"], y])
-        known = np.where(np.isnan(past), 0, np.arange(len(past))[:, None])
-        past = np.take_along_axis(past, np.maximum.accumulate(known), axis=0)
-        self.kept["last"] = past[-1].copy()
-        return past[:-1]
+            def physical(outputs: Array) -> Array:
+                # A sample's own target must not reach its prediction through the scale.
+                return self._y.physical(outputs, offset[: len(outputs)], unit[: len(outputs)])
 
-    def _scales(self, name: str, x: Array) -> tuple[Array, Array]:
-        """The range's middle and the unit of the scaled signal: before the first sample, and after each."""
-        low = np.fmin.accumulate(np.vstack([self.kept[name][0], x]))
-        high = np.fmax.accumulate(np.vstack([self.kept[name][1], x]))
-        self.kept[name] = np.array([low[-1], high[-1]])
-        return low / 2 + high / 2, (high / 2 - low / 2) / self._reach
+            try:
+                return physical(self.learner.run(inner, self._y.inner(taken, offset[1:], unit[1:]))), taken
+            except DivergenceError as error:
+                error.outputs = physical(error.outputs)
+                raise
 
-    def _scaled(self, x: Array, middle: Array, unit: Array) -> Array:
-        result: Array = (x - middle) / np.where(unit > 0, unit, 1) + self._middle
-        return result
+    def predict(self, u: Any = None) -> Array:
+        """The outputs for the next inputs, or a series' next sample. Nothing changes."""
+        net = self.learner.net
+        width = 0 if self.series else net.n_inputs
+        inputs, missing = checked_rows(
+            np.empty((1, 0)) if u is None and not width else u, None, width, net.n_outputs, _FLOAT64
+        )
+        with self._lock:
+            outputs = self.learner.predict(self._inputs(self._u.copy(), inputs, missing))
+            return self._y.physical(outputs, *self._y.scaling())
+
+    def model(
+        self, input_names: Sequence[str] | None = None, output_names: Sequence[str] | None = None
+    ) -> Model:
+        """The weights, state and scaling as they stand, to save, export or analyse."""
+        from rnngen.fitting.model import Model
+        from rnngen.fitting.parts import Scaling
+
+        with self._lock:
+            (u_middle, u_unit), (y_middle, y_unit) = self._u.scaling(), self._y.scaling()
+            if not (np.abs(y_unit) > 0).all():
+                raise DataError("there is no model yet: each output must have varied first")
+            u_unit = np.where(np.abs(u_unit) > 0, u_unit, 1)
+            return Model(
+                self.learner.net,
+                self.learner.w,
+                input_scaling=Scaling(np.nan_to_num(u_middle) - self._u.centre * u_unit, u_unit),
+                output_scaling=Scaling(y_middle - self._y.centre * y_unit, y_unit),
+                input_names=input_names,
+                output_names=output_names,
+                state=self.learner.state,
+            )
+
+    def save(self, path: PathLike) -> None:
+        with self._lock:
+            kept = self._u.kept("u", "last" if self.series else "held") | self._y.kept("y")
+            saving.save(self.learner, path, kept)
+
+    @staticmethod
+    def load(path: PathLike) -> Tracker:
+        """A saved tracker, which goes on exactly where it stopped. A saved learner stays unscaled."""
+        with saving.opened(path) as (learner, kept):
+            net, series = learner.net, "last" in kept
+            u = Signals.resume(kept, net.n_inputs, "u", "last" if series else "held")
+            return Tracker(learner, u, Signals.resume(kept, net.n_outputs, "y"), series)
+
+    def _inputs(self, signals: Signals, u: Array, targets: Array) -> Array:
+        filled = signals.hold(targets)[:-1] if self.series else u
+        taken, offset, unit = signals.follow(filled, clip=True)
+        if not self.series:
+            taken = signals.hold(taken)[1:]
+        inner = signals.inner(taken, offset[1:], unit[1:])
+        return np.where(np.isnan(inner), signals.centre, inner)
 
 
 def _ends_in_logistic(spec: Spec) -> bool:

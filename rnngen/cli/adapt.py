@@ -1,7 +1,14 @@
 """Predict a signal as it arrives, learning from each sample.
 
 Each prediction comes before its target. Data with no input is a series, predicted from its own past.
+It prints the prediction gain, 10 log10(var y / var error), and the RMS error.
+SPEC may also be a .rnn file from `rnngen fit`: the model then goes on learning from where it is.
 A rate, p or q is a number, or NAME=NUMBER for one parameter, and may be repeated.
+
+examples:
+  rnngen adapt narx_teacher plant.csv --inputs u --outputs y -o predicted.csv --model plant.rnn
+  sensor | rnngen adapt narx_teacher - -o - --save state.npz
+  sensor | rnngen adapt narx_teacher - -o - --save state.npz --resume state.npz
 """
 
 from __future__ import annotations
@@ -13,7 +20,6 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rnngen import spec as specs
 from rnngen.cli import options
 from rnngen.errors import DataError, OptionError
 from rnngen.spec.model import Spec
@@ -21,16 +27,16 @@ from rnngen.spec.model import Spec
 if TYPE_CHECKING:
     from rnngen.adaptive.tracker import Tracker
     from rnngen.data import Record
+    from rnngen.fitting.model import Model
 
 _BY_PARAMETER = {
-    "rate": "rtrl: the learning rate (default: 0.1, or 1/sqrt(weights) if that is less)",
-    "rho": "rtrl: the rate at which the rates learn",
-    "second_order": "rtrl: the rate at which a gain learns through the previous update",
-    "p": "ekf: the weights' first variance (default: 10)",
-    "q": "ekf: process noise, which keeps the filter tracking (default: 0.001; 0 with physical units)",
+    "rate": "rtrl: the learning rate (default: at most 0.1 and 1/sqrt(weights); 1%% of that for a model)",
+    "rho": "rtrl: the rate at which the rates learn (default: 0)",
+    "second_order": "rtrl: the rate at which a gain learns through the previous update (default: 0)",
+    "p": "ekf: the weights' first variance (default: 10; 0.001 for a model)",
+    "q": "ekf: process noise; more tracks faster (default: 0.001; 1e-5 for a model; 0 if unscaled)",
 }
-_OPTIONS = (*_BY_PARAMETER, "adapt", "r")
-_MOST_FILTERED_WEIGHTS = 1000
+_OPTIONS = (*_BY_PARAMETER, "adapt", "r", "method", "seed", "wild")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,43 +52,81 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             f"--{name.replace('_', '-')}", metavar="X", type=_entry, action="append", help=about
         )
     parser.add_argument("--r", metavar="X", type=float, help="ekf: the targets' noise variance (default: 1)")
-    parser.add_argument("--adapt", choices=("shared", "each"), help="with --rho: one rate, or one per weight")
+    parser.add_argument(
+        "--adapt", choices=("shared", "each"), help="with --rho: one rate (the default), or one per weight"
+    )
     parser.add_argument("--seed", metavar="N", type=int, help="for the first weights (default: 0)")
     options.add_dtype(parser)
     parser.set_defaults(dtype=None)
     parser.add_argument("--no-scale", action="store_true", default=None, help="use the data's own units")
-    parser.add_argument("-o", "--output", metavar="FILE", help="write the predictions; - for standard output")
+    parser.add_argument(
+        "--wild",
+        metavar="X",
+        type=float,
+        help="doubt a sample that leaves the range so far by X times its width; inf takes all (default: 3)",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write the predictions: .csv, .tsv, .npy, .wav, or - for standard output",
+    )
     parser.add_argument("--plot", metavar="PICTURE", type=Path, help="draw the gain: .png, .svg or .pdf")
     parser.add_argument("--save", metavar="FILE", help="save the learner at the end, or on Ctrl-C")
+    parser.add_argument(
+        "--model", metavar="FILE", help="save the last weights as a model, for `rnngen export`"
+    )
     parser.add_argument("--resume", metavar="FILE", help="go on with a saved learner and its settings")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rnngen.adaptive import DivergenceError, saving, session
+    from rnngen.adaptive import DivergenceError, session
     from rnngen.adaptive.gain import GainMeter
 
     _check_destinations(arguments)
-    spec = options.load_spec(arguments)
+    source = _source(arguments)
     records = _records(arguments)
     if (first := next(records, None)) is None:
         raise DataError("standard input holds no samples.")
-    tracker = _resumed(arguments, spec, first) if arguments.resume else _started(arguments, spec, first)
+    tracker = (_resumed if arguments.resume else _started)(arguments, source, first)
     names, meter = first.output_names, GainMeter(len(first.output_names))
     with session.writer(arguments.output, names, first.sample_time or arguments.sample_time) as write:
         ending = session.follow(tracker, chain([first], records), meter, write)
         if arguments.save:
             # A learner that has diverged must not replace a good one.
             path = arguments.save + ".diverged" * isinstance(ending, DivergenceError)
-            saving.save(tracker.learner, path, tracker.kept)
+            tracker.save(path)
             print(f"The learner is in {path}", file=sys.stderr)
     print(session.summary(tracker, meter, names), file=sys.stderr if arguments.output == "-" else sys.stdout)
     if arguments.plot and meter.samples:
         from rnngen.adaptive.picture import draw
 
         draw(meter, names, arguments.plot)
+    if arguments.model and not isinstance(ending, DivergenceError):
+        input_names = [f"last {name}" for name in names] if tracker.series else first.input_names
+        model = tracker.model(input_names, names)
+        model.sample_time = model.sample_time or first.sample_time
+        model.save(arguments.model)
+        print(f"The model is in {arguments.model}", file=sys.stderr)
     if ending:
         raise ending
     return 0
+
+
+def _source(arguments: argparse.Namespace) -> Spec | Model:
+    suffix = Path(arguments.spec).suffix.lower()
+    if suffix in (".csv", ".tsv", ".wav", ".npy"):
+        raise OptionError(f"name a network before the data: rnngen adapt narx_teacher {arguments.spec}")
+    if suffix != ".rnn":
+        return options.load_spec(arguments)
+    from rnngen.fitting import load
+
+    if arguments.sizes or arguments.dtype or arguments.no_scale or arguments.seed is not None:
+        raise OptionError("a model has its sizes, dtype, weights and scaling: leave out those options")
+    model = load(arguments.spec)
+    if arguments.inputs is None and arguments.outputs is None:
+        arguments.inputs, arguments.outputs = [*model.input_names], [*model.output_names]
+    return model
 
 
 def _entry(text: str) -> tuple[str, float]:
@@ -102,6 +146,7 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
     results = {
         "-o": None if arguments.output == "-" else arguments.output,
         "--plot": arguments.plot and str(arguments.plot),
+        "--model": arguments.model,
     }
     options.check_destinations({"--save": arguments.save, **results}, sources)
     # Only the learner may replace the file that it is resumed from.
@@ -118,46 +163,38 @@ def _records(arguments: argparse.Namespace) -> Iterator[Record]:
     return iter(read_records(arguments.data, arguments.inputs, arguments.outputs))
 
 
-def _started(arguments: argparse.Namespace, spec: Spec, record: Record) -> Tracker:
+def _started(arguments: argparse.Namespace, source: Spec | Model, record: Record) -> Tracker:
     import rnngen
-    from rnngen.adaptive.settings import DEFAULTS
-    from rnngen.adaptive.tracker import Tracker
-    from rnngen.codegen.learner.plan import free_count
 
     nu, ny = len(record.input_names), len(record.output_names)
-    widths = {name: size for name, size in (("nu", nu or ny), ("ny", ny)) if name in spec.sizes}
-    spec = specs.load(arguments.spec, widths | dict(arguments.sizes), arguments.sample_time)
-    series = nu == 0 and spec.n_inputs == ny
-    _require_columns(spec, record, series)
-
+    start: rnngen.Network | Model
+    if isinstance(source, Spec):
+        widths = {name: size for name, size in (("nu", nu or ny), ("ny", ny)) if name in source.sizes}
+        sizes = widths | dict(arguments.sizes)
+        start = rnngen.compile(arguments.spec, sizes, arguments.dtype or "float64", arguments.sample_time)
+    else:
+        start = source
+    series = nu == 0 and start.spec.n_inputs == ny
+    _require_columns(start.spec, record, series)
     given: dict[str, Any] = {n: getattr(arguments, n) for n in _OPTIONS if getattr(arguments, n) is not None}
-    free, scaled = free_count(spec), not (spec.physical or arguments.no_scale)
-    implied = [method for method in DEFAULTS if given.keys() & DEFAULTS[method].keys()]
-    method = arguments.method or [*implied, "ekf" if free <= _MOST_FILTERED_WEIGHTS else "rtrl"][0]
-    chosen: dict[str, Any] = (
-        {"p": 10.0, "q": 1e-3 * scaled} if method == "ekf" else {"rate": max(free, 100) ** -0.5}
-    )
-    for name, value in given.items():
-        if name in _BY_PARAMETER:
-            value = {"*": chosen.get(name, 0.0)} | dict(value)
-        chosen[name] = value["*"] if name in _BY_PARAMETER and len(value) == 1 else value
-    net = rnngen.compile(spec, dtype=arguments.dtype or "float64")
-    return Tracker.start(rnngen.online(net, net.init(arguments.seed or 0), method, **chosen), series, scaled)
+    for name in given.keys() & _BY_PARAMETER.keys():
+        entries = dict(given[name])
+        given[name] = entries["*"] if entries.keys() == {"*"} else entries
+    return rnngen.adapt(start, series=series, scale=not arguments.no_scale, **given)
 
 
-def _resumed(arguments: argparse.Namespace, spec: Spec, record: Record) -> Tracker:
-    from rnngen.adaptive.saving import load
-    from rnngen.adaptive.tracker import Tracker
+def _resumed(arguments: argparse.Namespace, source: Spec | Model, record: Record) -> Tracker:
+    from rnngen.adaptive import Tracker
 
-    for name in (*_OPTIONS, "method", "seed", "dtype", "no_scale"):
+    for name in (*_OPTIONS, "dtype", "no_scale"):
         if getattr(arguments, name) is not None:
             raise OptionError(f"--resume keeps the saved settings: leave out --{name.replace('_', '-')}")
-    tracker = Tracker(*load(arguments.resume))
-    saved = tracker.learner.net.spec
+    tracker = Tracker.load(arguments.resume)
+    saved, asked = tracker.learner.net.spec, source if isinstance(source, Spec) else source.spec
     resized = any(saved.sizes.get(name) != size for name, size in arguments.sizes)
-    if saved.name != spec.name or resized or arguments.sample_time not in (None, saved.sample_time):
+    if saved.name != asked.name or resized or arguments.sample_time not in (None, saved.sample_time):
         raise OptionError(f"{arguments.resume} holds {tracker.learner.net}, not the network asked for")
-    _require_columns(saved, record, "last" in tracker.kept)
+    _require_columns(saved, record, tracker.series)
     return tracker
 
 
