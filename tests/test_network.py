@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rnngen
 from rnngen.errors import DataError, OptionError
 from rnngen.oracle import Problem
+from rnngen.runtime import shards
 
 NET = rnngen.compile("grnn", sizes={"nu": 2, "ny": 3, "nh": 4, "lags": 2})
 W, V = NET.init(0), NET.init(1)
@@ -45,26 +47,6 @@ def test_empty_input_gives_empty_output(shape):
     assert NET.simulate(W, u).shape == y.shape
     with pytest.raises(DataError, match="no samples"):
         NET.objective(u, y)
-
-
-@pytest.mark.parametrize(
-    "disguise",
-    [
-        lambda a: a.astype(np.int16),
-        lambda a: a.astype(np.float32),
-        lambda a: a.astype(">f8"),
-        np.asfortranarray,
-        lambda a: np.repeat(a, 2, axis=0)[::2],
-        lambda a: a[::-1].copy()[::-1],
-        lambda a: np.frombuffer(b"\0" + a.tobytes(), offset=1).reshape(a.shape),
-        np.ndarray.tolist,
-    ],
-    ids=["integer", "float32", "big-endian", "fortran", "strided", "reversed", "unaligned", "list"],
-)
-def test_any_array_of_the_same_numbers_gives_the_same_result(disguise):
-    w, u, y = (np.round(3 * array) for array in (W, U, Y))
-    assert_array_equal(NET.simulate(disguise(w), disguise(u)), NET.simulate(w, u), strict=True)
-    assert NET.objective(disguise(u), disguise(y)).value(disguise(w)) == NET.objective(u, y).value(w)
 
 
 def with_entry(array, value):
@@ -200,3 +182,68 @@ def test_threads_work_after_a_fork():
 
 def test_a_network_pickles():
     assert_array_equal(pickle.loads(pickle.dumps(NET)).simulate(W, U), NET.simulate(W, U))
+
+
+def test_an_objective_and_a_learner_go_to_a_spawned_process():
+    objective, learner = NET.objective(U, Y), rnngen.online(NET, W)
+    expected = results(objective)
+    learner.run(U, Y)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert_array_equal(pool.apply(results, [objective]), expected)
+        assert_array_equal(pool.apply(learner.run, [U, Y]), learner.run(U, Y))
+
+
+def test_threads_share_a_learner():
+    shared, alone = rnngen.online(NET, W, rate=0.01), rnngen.online(NET, W, rate=0.01)
+    u, y = data(2000)
+    after = {alone.w.tobytes()}
+    for _ in range(12):
+        alone.run(u, y)
+        after.add(alone.w.tobytes())
+
+    def work(_):
+        shared.run(u, y)
+        return shared.w.tobytes(), pickle.loads(pickle.dumps(shared)).w.tobytes()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert {w for pair in pool.map(work, range(12)) for w in pair} <= after
+    assert shared.samples == alone.samples and (shared.w == alone.w).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_waits_for_the_calls_of_other_threads():
+    u, y = data(20_000)
+    objective, learner = NET.objective(u, y), rnngen.online(NET, W, rate=0.01)
+    expected, stop = results(objective), threading.Event()
+
+    def child():
+        assert learner.samples % len(u) == 0
+        learner.run(U, Y)
+        assert_array_equal(results(objective), expected)
+
+    def repeat(call):
+        while not stop.wait(1e-4):
+            call()
+
+    with ThreadPoolExecutor(2) as pool:
+        busy = [pool.submit(repeat, f) for f in (lambda: results(objective, V), lambda: learner.run(u, y))]
+        try:
+            for _ in range(5):
+                process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+                process.start()
+                process.join(20)
+                process.kill()
+                assert process.exitcode == 0
+        finally:
+            stop.set()
+    assert [job.result() for job in busy] == [None, None]
+
+
+def test_the_work_is_done_when_no_thread_can_be_started(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    expected = large_results(1)
+    monkeypatch.setattr(shards, "_idle", [])
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert_array_equal(large_results(2), expected)

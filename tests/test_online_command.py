@@ -1,5 +1,6 @@
 """`rnngen adapt`, and the speech example."""
 
+import errno
 import io
 import re
 import runpy
@@ -13,6 +14,7 @@ import pytest
 from scipy.signal import lfilter
 
 import rnngen
+from rnngen.adaptive import session
 from rnngen.adaptive.gain import GainMeter
 from rnngen.cli import main
 from rnngen.data import write_table
@@ -89,6 +91,21 @@ def test_a_live_stream_gets_each_answer_at_once_and_is_saved_on_interrupt(stop):
         process.send_signal(stop)
         assert process.wait() == 130
     assert rnngen.Tracker.load("learner").learner.samples == 2
+
+
+@pytest.mark.parametrize("failing", ["predictions", "learner"])
+def test_a_full_disk_under_one_result_does_not_cost_the_other(failing, monkeypatch, capsys):
+    def full(*_, header=True, **__):
+        if failing == "learner" or not header:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(*((np, "savez") if failing == "learner" else (session, "write_table")), full)
+    assert adapt("series.csv", "-o", "out.csv", "--save", "learner") == 1
+    assert "No space left" in capsys.readouterr().err
+    if failing == "learner":
+        assert len(predictions("out.csv")) == len(SERIES) and not Path("learner").exists()
+    else:
+        assert rnngen.Tracker.load("learner").learner.samples == len(SERIES)
 
 
 def test_divergence_leaves_a_saved_learner_alone(capsys):

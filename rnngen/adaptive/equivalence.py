@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnngen.adaptive.learner import Learner, online, usable_weights
+from rnngen.adaptive.learner import Learner, online, require_network, usable_weights
 from rnngen.adaptive.settings import named, settle
 from rnngen.errors import OptionError, SpecError
 from rnngen.runtime.arrays import Array
@@ -77,6 +77,7 @@ def referent(
     from rnngen.adaptive.symmetry import NoReferent, Symmetry
     from rnngen.ir.step import translate
 
+    require_network(net, "referent")
     spec, weights = net.spec, usable_weights(net, w)
     names = per_weight(spec, "name")
     values = {

@@ -32,9 +32,13 @@ def online(net: Network, w: ArrayLike | None = None, method: str = "rtrl", **opt
 
     "rtrl" takes rate, adapt, rho, rate_range and second_order. "ekf" takes p, q, r and factored.
     """
-    if not isinstance(net, Network):
-        raise OptionError(f"online needs a network from rnngen.compile, not {type(net).__name__}")
+    require_network(net, "online")
     return Learner(net, net.init() if w is None else w, settle(net.spec, net.dtype, method, options))
+
+
+def require_network(net: object, caller: str) -> None:
+    if not isinstance(net, Network):
+        raise OptionError(f"{caller} needs a network from rnngen.compile, not {type(net).__name__}")
 
 
 class Learner:

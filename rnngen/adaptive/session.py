@@ -57,7 +57,7 @@ def _pieces(records: Iterable[Record]) -> Iterator[tuple[Array, Array]]:
 
 @contextmanager
 def _stoppable() -> Iterator[Callable[[], AbstractContextManager[None]]]:
-    """Ctrl-C and SIGTERM interrupt, but wait for the end of a block in the context that this gives.
+    """Ctrl-C, SIGTERM and SIGHUP interrupt, but wait for the end of a block in the context that this gives.
 
     The scales and the learner then stop at the same sample.
     """
@@ -80,7 +80,9 @@ def _stoppable() -> Iterator[Callable[[], AbstractContextManager[None]]]:
 
     with ExitStack() as handlers:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            # Under nohup, a hang-up stays ignored.
+            hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
                 handlers.callback(signal.signal, number, signal.signal(number, stop))
         yield whole
 

@@ -18,7 +18,7 @@ from rnngen.adaptive.signals import Signals
 from rnngen.codegen.learner.plan import free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
-from rnngen.runtime.arrays import Array
+from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.locks import fork_safe_lock
 from rnngen.runtime.network import Network
 from rnngen.spec import model
@@ -122,14 +122,10 @@ class Tracker:
         """The outputs, (T, ny), each from before its own target. NaN in u or y is missing."""
         return self.follow(u, y)[0]
 
+    @memory_for("the scaled signals")
     def follow(self, u: Any, y: Any) -> tuple[Array, Array]:
         """As `run`, and also the targets, with NaN for the wild ones."""
-        net = self.learner.net
-        if self.series and u is not None:
-            raise DataError("a series takes no u: call run(y=...)")
-        inputs, targets = checked_rows(u, y, 0 if self.series else net.n_inputs, net.n_outputs, _FLOAT64)
-        if np.isinf(inputs).any() or np.isinf(targets).any():
-            require_samples(np.where(np.isnan(inputs), 0, inputs), targets)
+        inputs, targets = self._checked(u, y)
         with self._lock:
             taken, offset, unit = self._y.follow(targets, clip=False)
             self.wild = self.wild + (np.isnan(taken) & ~np.isnan(targets)).sum(axis=0)
@@ -147,17 +143,19 @@ class Tracker:
 
     def predict(self, u: Any = None) -> Array:
         """The outputs for the next inputs, or a series' next sample. Nothing changes."""
-        net = self.learner.net
-        width = 0 if self.series else net.n_inputs
-        inputs, missing = checked_rows(
-            np.empty((1, 0)) if u is None and not width else u, None, width, net.n_outputs, _FLOAT64
-        )
+        if u is None and (self.series or not self.learner.net.n_inputs):
+            inputs, missing = self._checked(None, np.full((1, self.learner.net.n_outputs), np.nan))
+        else:
+            inputs, missing = self._checked(u, None)
         with self._lock:
             outputs = self.learner.predict(self._inputs(self._u.copy(), inputs, missing))
             return self._y.physical(outputs, *self._y.scaling())
 
     def model(
-        self, input_names: Sequence[str] | None = None, output_names: Sequence[str] | None = None
+        self,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        sample_time: float | None = None,
     ) -> Model:
         """The weights, state and scaling as they stand, to save, export or analyse."""
         from rnngen.fitting.model import Model
@@ -175,6 +173,7 @@ class Tracker:
                 output_scaling=Scaling(y_middle - self._y.centre * y_unit, y_unit),
                 input_names=input_names,
                 output_names=output_names,
+                sample_time=sample_time,
                 state=self.learner.state,
             )
 
@@ -190,6 +189,15 @@ class Tracker:
             net, series = learner.net, "last" in kept
             u = Signals.resume(kept, net.n_inputs, "u", "last" if series else "held")
             return Tracker(learner, u, Signals.resume(kept, net.n_outputs, "y"), series)
+
+    def _checked(self, u: Any, y: Any) -> tuple[Array, Array]:
+        net = self.learner.net
+        if self.series and u is not None:
+            raise DataError("a series takes no u: call run(y=...), or predict()")
+        inputs, targets = checked_rows(u, y, 0 if self.series else net.n_inputs, net.n_outputs, _FLOAT64)
+        if np.isinf(inputs).any() or np.isinf(targets).any():
+            require_samples(np.where(np.isnan(inputs), 0, inputs), targets)
+        return inputs, targets
 
     def _inputs(self, signals: Signals, u: Array, targets: Array) -> Array:
         filled = signals.hold(targets)[:-1] if self.series else u

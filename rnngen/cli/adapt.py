@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnngen.cli import options
-from rnngen.errors import DataError, OptionError
+from rnngen.errors import DataError, FileError, OptionError
 from rnngen.spec.model import Spec
 
 if TYPE_CHECKING:
@@ -90,23 +90,29 @@ def run(arguments: argparse.Namespace) -> int:
         raise DataError("standard input holds no samples.")
     tracker = (_resumed if arguments.resume else _started)(arguments, source, first)
     names, meter = first.output_names, GainMeter(len(first.output_names))
-    with session.writer(arguments.output, names, first.sample_time or arguments.sample_time) as write:
-        ending = session.follow(tracker, chain([first], records), meter, write)
-        if arguments.save:
-            # A learner that has diverged must not replace a good one.
-            path = arguments.save + ".diverged" * isinstance(ending, DivergenceError)
-            tracker.save(path)
-            print(f"The learner is in {path}", file=sys.stderr)
+    sample_time = first.sample_time or arguments.sample_time or source.sample_time
+    ending: BaseException | None = None
+    try:
+        with session.writer(arguments.output, names, sample_time) as write:
+            ending = session.follow(tracker, chain([first], records), meter, write)
+    except (FileError, OSError) as error:
+        # Predictions that cannot be written are no reason to lose the learner too.
+        ending = ending if isinstance(ending, DivergenceError) else error
+    if not meter.samples and ending:
+        raise ending
+    diverged = isinstance(ending, DivergenceError)
+    if arguments.save:
+        # A learner that has diverged must not replace a good one.
+        tracker.save(path := arguments.save + ".diverged" * diverged)
+        print(f"The learner is in {path}", file=sys.stderr)
     print(session.summary(tracker, meter, names), file=sys.stderr if arguments.output == "-" else sys.stdout)
-    if arguments.plot and meter.samples:
+    if arguments.plot:
         from rnngen.adaptive.picture import draw
 
         draw(meter, names, arguments.plot)
-    if arguments.model and not isinstance(ending, DivergenceError):
+    if arguments.model and not diverged:
         input_names = [f"last {name}" for name in names] if tracker.series else first.input_names
-        model = tracker.model(input_names, names)
-        model.sample_time = model.sample_time or first.sample_time
-        model.save(arguments.model)
+        tracker.model(input_names, names, sample_time).save(arguments.model)
         print(f"The model is in {arguments.model}", file=sys.stderr)
     if ending:
         raise ending

@@ -17,6 +17,7 @@ Array = NDArray[Any]
 
 
 def real_type(dtype: object) -> np.dtype[Any]:
+    dtype = np.float64 if dtype is float else dtype
     for known in (np.float64, np.float32):
         if dtype is known or (isinstance(dtype, str | np.dtype) and str(dtype) == known.__name__):
             return np.dtype(known)
