@@ -53,6 +53,14 @@ def test_units_and_offsets_do_not_matter(spec, capsys):
         assert BEST - 2 < gain < BEST
 
 
+def test_columns_may_be_named_one_by_one_or_not_at_all(capsys):
+    write_table("three.csv", ["a", "b", "c"], np.c_[NOISE, NOISE**2, SERIES])
+    for inputs in (["--inputs", "a,b"], ["--inputs", "a", "--inputs", "b"], ["--inputs", ""]):
+        assert adapt("three.csv", *inputs, "--outputs", "c") == 0
+    together, repeated, series = capsys.readouterr().out.splitlines()[1::2]
+    assert together == repeated and gain_in(series) < BEST < gain_in(together)
+
+
 def test_no_prediction_sees_its_target():
     write_table("spike.csv", ["y"], np.r_[SERIES[:100], 1e6])
     adapt("series.csv", "-o", "a.csv"), adapt("spike.csv", "-o", "b.csv")

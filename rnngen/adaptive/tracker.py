@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from functools import cache
 from math import inf
 from numbers import Real
@@ -116,7 +115,8 @@ class Tracker:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return Tracker, (*deepcopy((self.learner, self._u, self._y)), self.series), {"wild": self.wild}
+            parts = self.learner.__reduce__(), self._u.copy(), self._y.copy(), self.series
+            return _unpickled, parts, {"wild": self.wild}
 
     def run(self, u: Any = None, y: Any = None) -> Array:
         """The outputs, (T, ny), each from before its own target. NaN in u or y is missing."""
@@ -206,6 +206,14 @@ class Tracker:
             taken = signals.hold(taken)[1:]
         inner = signals.inner(taken, offset[1:], unit[1:])
         return np.where(np.isnan(inner), signals.centre, inner)
+
+
+def _unpickled(learner_parts: tuple[Any, ...], u: Signals, y: Signals, series: bool) -> Tracker:
+    """The learner was taken apart at the same sample as the signals were copied."""
+    make, arguments, state = learner_parts
+    learner = make(*arguments)
+    learner.__setstate__(state)
+    return Tracker(learner, u, y, series)
 
 
 def _ends_in_logistic(spec: Spec) -> bool:

@@ -44,8 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", nargs="*", help="files, in order of time; or - for standard input"
     )
-    parser.add_argument("--inputs", metavar="COLUMNS", help="names or numbers, such as u1,u2; '' for none")
-    parser.add_argument("--outputs", metavar="COLUMNS", help="the columns to predict")
+    parser.add_argument(
+        "--inputs", metavar="COLUMNS", action="append", help="names or numbers, such as u1,u2; '' for none"
+    )
+    parser.add_argument("--outputs", metavar="COLUMNS", action="append", help="the columns to predict")
     parser.add_argument("--method", choices=("ekf", "rtrl"), help="default: ekf, up to 1000 weights")
     for name, about in _BY_PARAMETER.items():
         parser.add_argument(
