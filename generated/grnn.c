@@ -118,6 +118,12 @@ typedef uint64_t vec_bits __attribute__((vector_size(RNNGEN_VECTOR_BYTES)));
 #endif
 #define RNNGEN_SAME(lane, x) x
 #define RNNGEN_PARTNER(lane, distance) (lane ^ distance)
+/* Each lane takes element pick(lane, n) of a and b, end to end. n is a constant. */
+#ifdef __clang__
+#define MIX(a, b, pick, n) __builtin_shufflevector(a, b, RNNGEN_EACH(pick, n))
+#else
+#define MIX(a, b, pick, n) __builtin_shuffle(a, b, (vec_bits){RNNGEN_EACH(pick, n)})
+#endif
 
 INLINE vec v_load(const real *p) { return *(const vec_unaligned *)p; }
 INLINE void v_store(real *p, vec x) { *(vec_unaligned *)p = x; }
@@ -146,18 +152,12 @@ INLINE vec v_head(vec x, int n) {
 
 /* The sum of the lanes, in every lane. */
 INLINE vec v_sum(vec x) {
-#ifdef __clang__
-#define RNNGEN_FOLD(distance) x += __builtin_shufflevector(x, x, RNNGEN_EACH(RNNGEN_PARTNER, distance));
-#else
-#define RNNGEN_FOLD(distance) \
-    { const vec_bits partner = {RNNGEN_EACH(RNNGEN_PARTNER, distance)}; x += __builtin_shuffle(x, partner); }
-#endif
-    RNNGEN_FOLD(1)
+    x += MIX(x, x, RNNGEN_PARTNER, 1);
 #if LANES > 2
-    RNNGEN_FOLD(2)
+    x += MIX(x, x, RNNGEN_PARTNER, 2);
 #endif
 #if LANES > 4
-    RNNGEN_FOLD(4)
+    x += MIX(x, x, RNNGEN_PARTNER, 4);
 #endif
     return x;
 }
@@ -504,6 +504,19 @@ INLINE void multiply_tile(real *c, ptrdiff_t c_row, const real *a, ptrdiff_t a_r
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
+/* A load that spans two recent stores stalls until both have finished. These two take p to be n elements into
+   an array, and touch only its whole vectors. v_append fills the rest of p's vector from the start of x. */
+#if LANES > 1
+#define WHOLE(p, n) ((p) - (n) % LANES)
+#define LANE_ACROSS(lane, n) (lane + (n) % LANES)
+#define LANE_APPENDED(lane, n) (lane < (n) % LANES ? lane : LANES + lane - (n) % LANES)
+#define v_load_across(p, n) MIX(v_load(WHOLE(p, n)), v_load(WHOLE(p, n) + LANES), LANE_ACROSS, n)
+#define v_append(p, n, x) if ((n) % LANES) v_store(WHOLE(p, n), MIX(v_load(WHOLE(p, n)), x, LANE_APPENDED, n))
+#else
+#define v_load_across(p, n) v_load(p)
+#define v_append(p, n, x) (void)0
+#endif
+
 /* Touches nothing past the n reals. A call to memcpy costs more than a short copy. */
 INLINE void copy_exactly(real *restrict to, const real *restrict from, int n) {
     if (n < LANES || n > 32 * LANES) {
@@ -598,7 +611,7 @@ NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w, co
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed10 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed11 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed11 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels13, w, 5, 1, 5, 5);
 }
 
@@ -664,7 +677,7 @@ NOINLINE void forward_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed20 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed21 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 1 + 25)));
+        *(fixed21 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
     pack(panels23, w, 5, 1, 5, 5);
 }
 
@@ -788,11 +801,11 @@ NOINLINE void backward_finish(real *restrict shared, const real *restrict w, con
     (void)shared, (void)w, (void)v, (void)backward_totals, (void)result;
     copy_exactly(result, backward_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, backward_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(backward_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, backward_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(backward_totals + 0 + 40)));
 }
 
 /* ---- The tangent sweep ---- */
@@ -823,7 +836,7 @@ NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, con
     for (int j0 = 0; j0 < 5; j0++)
         *(fixed46 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(fixed47 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 1 + 25)));
+        *(fixed47 + j0 * 1) = v_first(v_splat(*(v + 1 + j0 * 2 + 25)));
     pack(panels49, v, 5, 1, 5, 5);
     pack(panels51, w, 5, 1, 5, 5);
 }
@@ -972,11 +985,11 @@ NOINLINE void curvature_finish(real *restrict shared, const real *restrict w, co
     (void)shared, (void)w, (void)v, (void)curvature_totals, (void)backward_totals, (void)result;
     copy_exactly(result, curvature_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, curvature_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(curvature_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, curvature_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(curvature_totals + 0 + 40)));
 }
 
 /* ---- The gauss sweep ---- */
@@ -1066,11 +1079,11 @@ NOINLINE void gauss_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)gauss_totals, (void)result;
     copy_exactly(result, gauss_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, gauss_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(gauss_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, gauss_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(gauss_totals + 0 + 40)));
 }
 
 /* ---- The local sweep ---- */
@@ -1135,11 +1148,11 @@ NOINLINE void local_finish(real *restrict shared, const real *restrict w, const 
     (void)shared, (void)w, (void)v, (void)local_totals, (void)result;
     copy_exactly(result, local_totals, 25);
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 25) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
+        *(result + 25 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
     for (int j0 = 0; j0 < 5; j0++)
-        *(result + j0 * 2 + 26) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
-    copy_exactly(result + 0 + 35, local_totals + 0 + 35, 5);
-    *(result + 0 + 40) = v_first(v_splat(*(local_totals + 0 + 40)));
+        *(result + 26 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
+    copy_exactly(result + 35, local_totals + 0 + 35, 5);
+    *(result + 40) = v_first(v_splat(*(local_totals + 0 + 40)));
 }
 
 size_t grnn_lanes(void) { return CELL; }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from rnngen.codegen.places import Place, offset_by
+from rnngen.codegen.places import MOST_LANES, Place, offset_by
 from rnngen.ir import build
 from rnngen.ir.index import Index
 from rnngen.ir.node import Node, Op
@@ -37,14 +37,15 @@ def _walk(body: Body, index: Index, shortest_run: int) -> _Walk:
         return _Walk([f"for (int j = 0; j < {len(index)}; j++)"], f"{table}[j]", "j", 1)
     axes = list(index.axes)
     run = axes.pop()[0] if axes and axes[-1][1] == 1 and axes[-1][0] >= shortest_run else 1
-    loops, position, count = [], [], []
+    # The start comes first: C adds from the left, and no pointer on the way may fall before its array.
+    loops, position, count = [], [str(index.start)] * (index.start != 0), []
     inner = len(index)
     for depth, (length, stride) in enumerate(axes):
         inner //= length
         loops.append(f"for (int j{depth} = 0; j{depth} < {length}; j{depth}++)")
         position += [f"j{depth} * {stride}"] * (stride != 0)
         count.append(f"j{depth} * {inner}")
-    return _Walk(loops, offset_by(" + ".join(position) or "0", index.start), " + ".join(count) or "0", run)
+    return _Walk(loops, " + ".join(position) or "0", " + ".join(count) or "0", run)
 
 
 def gather(body: Body, node: Node) -> None:
@@ -53,7 +54,7 @@ def gather(body: Body, node: Node) -> None:
     if walk.run == 1:
         statement = target.put(walk.count, body.element(source, walk.position))
     else:
-        value = body.vector(source, offset_by("i", walk.position))
+        value = body.vector(source, offset_by("i", walk.position), phase=None)
         statement = (
             f"{body.layout.loop(walk.run)} v_store({target.address(offset_by('i', walk.count))}, {value});"
         )
@@ -106,14 +107,14 @@ def _sum(body: Body, node: Node) -> None:
 
 def _concatenate(body: Body, node: Node, target: Place) -> None:
     """In rising order, so that each part overwrites what the one before it spilled."""
-    filled = 0
+    filled, copy = 0, _append if target.recent else _copy
     for index, part in node.parts:
         if index.start > filled:
-            _copy(body, build.constant(0, index.start - filled), target.shifted(filled))
-        _copy(body, part, target.shifted(index.start))
+            copy(body, build.constant(0, index.start - filled), target.shifted(filled))
+        copy(body, part, target.shifted(index.start))
         filled = index.start + part.size
     if filled < node.size:
-        _copy(body, build.constant(0, node.size - filled), target.shifted(filled))
+        copy(body, build.constant(0, node.size - filled), target.shifted(filled))
 
 
 def _copy(body: Body, node: Node, target: Place) -> None:
@@ -122,6 +123,15 @@ def _copy(body: Body, node: Node, target: Place) -> None:
     else:
         statement = f"{body.layout.loop(node.size)} v_store({target.address('i')}, {body.vector(node)});"
     body.lines.append(statement)
+
+
+def _append(body: Body, node: Node, target: Place) -> None:
+    """Like `_copy`, but stores only whole vectors of the target's array."""
+    at = target.offset
+    if at % MOST_LANES:
+        body.lines.append(f"v_append({target.address()}, {at}, {body.vector(node, '0')});")
+    loop = f"UNROLL for (int i = PAD({at}) - {at}; i < {node.size}; i += LANES)"
+    body.lines.append(f"{loop} v_store({target.address('i')}, {body.vector(node, phase=-at)});")
 
 
 def _assign(body: Body, index: Index, part: Node, target: Place) -> list[str]:
@@ -139,5 +149,5 @@ def _add(body: Body, index: Index, part: Node, target: Place) -> list[str]:
         value = f"{target.get(walk.position)} + {body.element(part, walk.count)}"
         return walk.around(target.put(walk.position, value))
     at = target.address(offset_by("i", walk.position))
-    value = body.layout.only(body.vector(part, offset_by("i", walk.count)), walk.run)
+    value = body.layout.only(body.vector(part, offset_by("i", walk.count), phase=None), walk.run)
     return walk.around(f"{body.layout.loop(walk.run)} v_store({at}, v_load({at}) + {value});")

@@ -5,6 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+# The most lanes that a vector can have. Arrays are padded to it, so that their sizes suit every target.
+MOST_LANES = 16
+
+
+def padded(count: int, multiple: int = MOST_LANES) -> int:
+    return -(-count // multiple) * multiple
+
 
 def offset_by(pointer: str, offset: int | str) -> str:
     return pointer if offset in (0, "0") else f"{pointer} + {offset}"
@@ -19,6 +26,7 @@ class Place:
     offset: int = 0
     stride: str = ""  # from step to step
     padded: bool = True  # whole vectors may be added to it
+    recent: bool = False  # the processor may still be storing it, in whole vectors from offset 0 on
 
     def shifted(self, elements: int) -> Place:
         return replace(self, offset=self.offset + elements)
@@ -49,6 +57,10 @@ class Layout:
     def itemsize(self) -> int:
         return 8 if self.dtype == "float64" else 4
 
+    @property
+    def most_lanes(self) -> int:
+        return MOST_LANES * 4 // self.itemsize
+
     def extent(self, size: int) -> str:
         """The reals that a signal takes, in whole vectors."""
         return f"{size} * LANES" if self.batch else f"PAD({size})"
@@ -65,8 +77,17 @@ class Layout:
         advance = "i++" if self.batch else "i += LANES"
         return f"{'UNROLL ' * self.is_short(size)}for (int i = 0; i < {size}; {advance})"
 
-    def load(self, place: Place, element: str) -> str:
-        return place.get(element) if self.batch else f"v_load({place.address(element)})"
+    def would_stall(self, size: int) -> bool:
+        """Whether to cut and join a new signal in registers. A longer one is stored in time."""
+        return not self.batch and size * self.itemsize <= 256
+
+    def load(self, place: Place, element: str, phase: int | None = None) -> str:
+        """`phase` is `element` modulo the lanes, if that is known."""
+        if self.batch:
+            return place.get(element)
+        if place.recent and phase is not None and (shift := (place.offset + phase) % MOST_LANES):
+            return f"v_load_across({place.address(element)}, {shift})"
+        return f"v_load({place.address(element)})"
 
     def only(self, value: str, size: int) -> str:
         """Inside `loop`, `value` with zeros in the lanes past the signal's end."""
