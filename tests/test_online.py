@@ -262,7 +262,18 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path):
     np.savez(path, **arrays)
     with pytest.raises(FileError, match="newer rnngen"):
         rnngen.Learner.load(path)
-    for damaged in (b"", b"u,y\n1,2\n", content[:-100], content[:500] + content[600:]):
+    learner_of("rtrl").save(path)
+    np.savez(path, **dict(np.load(path)) | {"memory.state": arrays["memory.state"] * 1j})
+    with pytest.raises(FileError, match="complex"):
+        rnngen.Learner.load(path)
+    version = content.index(b"PK\1\2") + 6  # of zip, that the first member needs
+    for damaged in (
+        b"",
+        b"u,y\n1,2\n",
+        content[:version] + b"\xff" + content[version + 1 :],
+        content[:-100],
+        content[:500] + content[600:],
+    ):
         path.write_bytes(damaged)
         with pytest.raises(FileError):
             rnngen.Learner.load(path)

@@ -61,6 +61,13 @@ def test_columns_may_be_named_one_by_one_or_not_at_all(capsys):
     assert together == repeated and gain_in(series) < BEST < gain_in(together)
 
 
+def test_the_model_of_a_series_goes_on_with_the_series(capsys):
+    assert adapt("series.csv", "--model", "series.rnn") == 0
+    capsys.readouterr()
+    assert adapt("series.csv", spec="series.rnn") == 0
+    assert BEST - 1 < gain_in(capsys.readouterr().out) < BEST + 0.1
+
+
 def test_no_prediction_sees_its_target():
     write_table("spike.csv", ["y"], np.r_[SERIES[:100], 1e6])
     adapt("series.csv", "-o", "a.csv"), adapt("spike.csv", "-o", "b.csv")
@@ -68,7 +75,7 @@ def test_no_prediction_sees_its_target():
 
 
 def test_a_file_a_stream_and_a_resumed_run_agree(monkeypatch, capsys):
-    table = np.c_[NOISE, np.where(NOISE > 2, np.nan, SERIES)]
+    table = np.c_[np.where(NOISE < -2, np.nan, NOISE), np.where(NOISE > 2, np.nan, SERIES)]
     for name, rows in (("all", table), ("first", table[:77]), ("rest", table[77:])):
         write_table(f"{name}.csv", ["u", "y"], rows)
     assert adapt("all.csv", "-o", "whole.csv", "--plot", "gain.png") == 0

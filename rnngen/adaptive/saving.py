@@ -83,4 +83,8 @@ def _learner(archive: Mapping[str, Array], path: files.PathLike) -> Learner:
 
 
 def _group(archive: Mapping[str, Array], group: str) -> dict[str, Array]:
-    return {key.partition(".")[2]: archive[key] for key in archive if key.startswith(f"{group}.")}
+    members = {key.partition(".")[2]: archive[key] for key in archive if key.startswith(f"{group}.")}
+    for name, array in members.items():
+        if array.dtype.kind != "f":
+            raise ValueError(f"{name} is of type {array.dtype}")
+    return members

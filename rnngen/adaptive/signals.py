@@ -91,10 +91,10 @@ class Signals:
     @classmethod
     def resume(cls, kept: Mapping[str, Array], width: int, name: str, last: str = "") -> Signals:
         """Signals that a file has no range for are not scaled."""
-        lows, highs = kept.get(name, np.full((2, width), np.nan)).astype(float).reshape(2, width).tolist()
-        watches = kept[f"{name}_watch"].astype(float).tolist() if f"{name}_watch" in kept else [None] * width
+        lows, highs = kept.get(name, np.full((2, width), np.nan)).reshape(2, width).tolist()
+        watches = kept[f"{name}_watch"].tolist() if f"{name}_watch" in kept else [None] * width
         spans = [Span.resume(*each) for each in zip(lows, highs, watches, strict=True)]
-        signals = cls(spans, kept.get(last, np.full(width, np.nan)).astype(float).reshape(width))
+        signals = cls(spans, kept.get(last, np.full(width, np.nan)).reshape(width))
         if f"{name}_fixed" in kept or name not in kept:
             signals.fix(*kept.get(f"{name}_fixed", (0, 1)))
         return signals

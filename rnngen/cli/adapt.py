@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -113,7 +113,7 @@ def run(arguments: argparse.Namespace) -> int:
 
         draw(meter, names, arguments.plot)
     if arguments.model and not diverged:
-        input_names = [f"last {name}" for name in names] if tracker.series else first.input_names
+        input_names = _series_inputs(names) if tracker.series else first.input_names
         tracker.model(input_names, names, sample_time).save(arguments.model)
         print(f"The model is in {arguments.model}", file=sys.stderr)
     if ending:
@@ -133,8 +133,13 @@ def _source(arguments: argparse.Namespace) -> Spec | Model:
         raise OptionError("a model has its sizes, dtype, weights and scaling: leave out those options")
     model = load(arguments.spec)
     if arguments.inputs is None and arguments.outputs is None:
-        arguments.inputs, arguments.outputs = [*model.input_names], [*model.output_names]
+        series = model.input_names == _series_inputs(model.output_names)
+        arguments.inputs, arguments.outputs = [] if series else [*model.input_names], [*model.output_names]
     return model
+
+
+def _series_inputs(output_names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"last {name}" for name in output_names)
 
 
 def _entry(text: str) -> tuple[str, float]:
@@ -167,8 +172,8 @@ def _records(arguments: argparse.Namespace) -> Iterator[Record]:
     if not arguments.data and sys.stdin.isatty():
         raise OptionError("give a data file, or pipe a table to standard input")
     if arguments.data in ([], ["-"]):
-        return stream_records(sys.stdin, arguments.inputs, arguments.outputs)
-    return iter(read_records(arguments.data, arguments.inputs, arguments.outputs))
+        return stream_records(sys.stdin, arguments.inputs, arguments.outputs, input_gaps=True)
+    return iter(read_records(arguments.data, arguments.inputs, arguments.outputs, input_gaps=True))
 
 
 def _started(arguments: argparse.Namespace, source: Spec | Model, record: Record) -> Tracker:
