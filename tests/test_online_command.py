@@ -1,5 +1,6 @@
 """`rnngen adapt`, and the speech example."""
 
+import errno
 import io
 import re
 import runpy
@@ -13,6 +14,7 @@ import pytest
 from scipy.signal import lfilter
 
 import rnngen
+from rnngen.adaptive import session
 from rnngen.adaptive.gain import GainMeter
 from rnngen.cli import main
 from rnngen.data import write_table
@@ -51,6 +53,21 @@ def test_units_and_offsets_do_not_matter(spec, capsys):
         assert BEST - 2 < gain < BEST
 
 
+def test_columns_may_be_named_one_by_one_or_not_at_all(capsys):
+    write_table("three.csv", ["a", "b", "c"], np.c_[NOISE, NOISE**2, SERIES])
+    for inputs in (["--inputs", "a,b"], ["--inputs", "a", "--inputs", "b"], ["--inputs", ""]):
+        assert adapt("three.csv", *inputs, "--outputs", "c") == 0
+    together, repeated, series = capsys.readouterr().out.splitlines()[1::2]
+    assert together == repeated and gain_in(series) < BEST < gain_in(together)
+
+
+def test_the_model_of_a_series_goes_on_with_the_series(capsys):
+    assert adapt("series.csv", "--model", "series.rnn") == 0
+    capsys.readouterr()
+    assert adapt("series.csv", spec="series.rnn") == 0
+    assert BEST - 1 < gain_in(capsys.readouterr().out) < BEST + 0.1
+
+
 def test_no_prediction_sees_its_target():
     write_table("spike.csv", ["y"], np.r_[SERIES[:100], 1e6])
     adapt("series.csv", "-o", "a.csv"), adapt("spike.csv", "-o", "b.csv")
@@ -58,7 +75,7 @@ def test_no_prediction_sees_its_target():
 
 
 def test_a_file_a_stream_and_a_resumed_run_agree(monkeypatch, capsys):
-    table = np.c_[NOISE, np.where(NOISE > 2, np.nan, SERIES)]
+    table = np.c_[np.where(NOISE < -2, np.nan, NOISE), np.where(NOISE > 2, np.nan, SERIES)]
     for name, rows in (("all", table), ("first", table[:77]), ("rest", table[77:])):
         write_table(f"{name}.csv", ["u", "y"], rows)
     assert adapt("all.csv", "-o", "whole.csv", "--plot", "gain.png") == 0
@@ -70,7 +87,7 @@ def test_a_file_a_stream_and_a_resumed_run_agree(monkeypatch, capsys):
     np.testing.assert_array_equal(
         predictions(io.StringIO(capsys.readouterr().out)), predictions("whole.csv")[77:]
     )
-    assert rnngen.Learner.load("learner").samples == len(table)
+    assert rnngen.Tracker.load("learner").learner.samples == len(table)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -88,7 +105,22 @@ def test_a_live_stream_gets_each_answer_at_once_and_is_saved_on_interrupt(stop):
         assert float(process.stdout.readline()) == 5
         process.send_signal(stop)
         assert process.wait() == 130
-    assert rnngen.Learner.load("learner").samples == 2
+    assert rnngen.Tracker.load("learner").learner.samples == 2
+
+
+@pytest.mark.parametrize("failing", ["predictions", "learner"])
+def test_a_full_disk_under_one_result_does_not_cost_the_other(failing, monkeypatch, capsys):
+    def full(*_, header=True, **__):
+        if failing == "learner" or not header:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(*((np, "savez") if failing == "learner" else (session, "write_table")), full)
+    assert adapt("series.csv", "-o", "out.csv", "--save", "learner") == 1
+    assert "No space left" in capsys.readouterr().err
+    if failing == "learner":
+        assert len(predictions("out.csv")) == len(SERIES) and not Path("learner").exists()
+    else:
+        assert rnngen.Tracker.load("learner").learner.samples == len(SERIES)
 
 
 def test_divergence_leaves_a_saved_learner_alone(capsys):
@@ -96,7 +128,7 @@ def test_divergence_leaves_a_saved_learner_alone(capsys):
     assert adapt("series.csv", "--rate", "1000", "--save", "learner") == 1
     assert re.search(r"diverged at sample \d+", capsys.readouterr().err)
     assert Path("learner").read_text() == "precious"
-    assert np.isfinite(rnngen.Learner.load("learner.diverged").w).all()
+    assert np.isfinite(rnngen.Tracker.load("learner.diverged").learner.w).all()
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ def follow(
             for u, y in _pieces(records):
                 with whole():
                     try:
-                        report(y, tracker.run(u, y))
+                        predicted, taken = tracker.follow(u if u.shape[1] else None, y)
+                        report(taken, predicted)
                     except DivergenceError as error:
                         report(y, error.outputs)
                         raise
@@ -56,7 +57,7 @@ def _pieces(records: Iterable[Record]) -> Iterator[tuple[Array, Array]]:
 
 @contextmanager
 def _stoppable() -> Iterator[Callable[[], AbstractContextManager[None]]]:
-    """Ctrl-C and SIGTERM interrupt, but wait for the end of a block in the context that this gives.
+    """Ctrl-C, SIGTERM and SIGHUP interrupt, but wait for the end of a block in the context that this gives.
 
     The scales and the learner then stop at the same sample.
     """
@@ -79,7 +80,9 @@ def _stoppable() -> Iterator[Callable[[], AbstractContextManager[None]]]:
 
     with ExitStack() as handlers:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            # Under nohup, a hang-up stays ignored.
+            hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
                 handlers.callback(signal.signal, number, signal.signal(number, stop))
         yield whole
 
@@ -116,9 +119,11 @@ def summary(tracker: Tracker, meter: GainMeter, names: Sequence[str]) -> str:
         f"{learner.net.spec.name}, {learner.memory.count} free weights, {learner.settings.method}: "
         f"{meter.samples} samples{total}"
     ]
-    for name, gain, late, error in zip(names, meter.gain(), meter.gain(0.5), meter.rms_error(), strict=True):
+    figures = zip(names, meter.gain(), meter.gain(0.5), meter.rms_error(), tracker.wild, strict=True)
+    for name, gain, late, error, wild in figures:
         gains = (
             f"{gain:.2f} dB (second half {late:.2f} dB)" if gain > -np.inf else "undefined: it has not varied"
         )
-        lines.append(f"{name}: prediction gain {gains}, RMS error {error:.4g}")
+        aside = f", without {wild} wild sample{'s' * int(wild > 1)} (see --wild)" if wild else ""
+        lines.append(f"{name}: prediction gain {gains}, RMS error {error:.4g}{aside}")
     return "\n".join(lines)
