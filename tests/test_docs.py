@@ -119,6 +119,8 @@ def test_a_wrong_page_fails(text, tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", commands("checkout"))
 def test_a_command_runs_in_the_checkout(command, tmp_path):
     copy_checkout(tmp_path)
+    if "fuzz" in command:
+        pytest.importorskip("atheris")
     if command in SMALLEST:
         assert shell(f'pytest() {{ python -m pytest "$@"; }}\n{command} {SMALLEST[command]}', tmp_path)
     else:

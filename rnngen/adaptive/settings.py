@@ -11,7 +11,7 @@ import numpy as np
 from rnngen.codegen.learner.plan import Plan, free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.runtime.arrays import Array, reals
-from rnngen.runtime.weights import free_weights, per_parameter, per_weight
+from rnngen.runtime.weights import free_weights, per_parameter
 from rnngen.spec.model import Parameter, Spec
 
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
@@ -23,7 +23,6 @@ _FLOAT64 = np.dtype(np.float64)
 _LEAST_DENSE_NOISE = 1e-12
 _MOST_SECOND_ORDER = 32
 _MOST_NUMBERS = 1 << 28
-by_weight = per_weight  # the name that rnngen.export imports
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnngen.adaptive.memory import first_values
-from rnngen.adaptive.settings import by_weight, settle
+from rnngen.adaptive.settings import settle
 from rnngen.codegen.learner.plan import weight_offsets
 from rnngen.codegen.learner.source import learner_context
 from rnngen.export.constants import table
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
+from rnngen.runtime.weights import free_weights
 
 if TYPE_CHECKING:
     from rnngen.fitting.model import Model
@@ -29,7 +30,7 @@ class Learning:
 
     def __init__(self, model: Model, dtype: str, method: str, options: Mapping[str, Any], u: Array) -> None:
         spec, given = model.spec, dict(options)
-        self.free = ~by_weight(spec, "fixed").astype(bool)
+        self.free = free_weights(spec)
         if method == "ekf":
             given.setdefault("p", _FIRST_VARIANCE)
         elif method == "rtrl" and "rate" not in given:

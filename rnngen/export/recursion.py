@@ -9,11 +9,12 @@ from __future__ import annotations
 import numpy as np
 
 from rnngen.adaptive.learner import Learner
-from rnngen.adaptive.settings import Settings, by_weight
+from rnngen.adaptive.settings import Settings
 from rnngen.fitting.model import Model
 from rnngen.oracle.hyperdual import HyperDual
 from rnngen.oracle.interpreter import Interpreter
 from rnngen.runtime.arrays import Array
+from rnngen.runtime.weights import free_weights, per_weight
 from rnngen.spec.model import Spec
 
 _MOST_WEIGHTS = 1500
@@ -31,8 +32,8 @@ def learned_outputs(model: Model, settings: Settings, u: Array, y: Array) -> Arr
         learner = Learner(model.network, model.w, settings)
         learner.state = model.state
         return learner.run(u, y[: len(u)])
-    free = ~by_weight(spec, "fixed").astype(bool)
-    lower, upper = (by_weight(spec, side)[free] for side in ("lower", "upper"))
+    free = free_weights(spec)
+    lower, upper = (per_weight(spec, side)[free] for side in ("lower", "upper"))
     w, directions = model.w.copy(), np.eye(spec.n_weights)[free][:, None, None]
     state, outputs = HyperDual(model.state[None, None, None]), []
     covariance = np.diag(options["p"][free]) if settings.method == "ekf" else None
