@@ -121,12 +121,12 @@ def subspace_system(u: list[Array], y: list[Array], n: int, horizon: int) -> Arr
     future = windows[:, horizon:-1]
     given = np.column_stack([future[..., :nu].reshape(count, -1), np.ones(count)])
     both = np.hstack([past, future[..., nu:].reshape(count, -1)])
-    news, unexplained = np.hsplit(both - given @ _regress(given, both), [past.shape[1]])
-    gain = _regress(news, unexplained)
+    news, unexplained = np.hsplit(both - given @ regress(given, both), [past.shape[1]])
+    gain = regress(news, unexplained)
     to_state = gain @ np.linalg.svd(news @ gain, full_matrices=False)[2][:n].T
     to_state /= np.maximum((past @ to_state).std(axis=0), 1e-12)
     now = np.column_stack([past @ to_state, future[:, 0, :nu], np.ones(count)])
-    system = _regress(now, np.hstack([next_past @ to_state, future[:, 0, nu:]])).T
+    system = regress(now, np.hstack([next_past @ to_state, future[:, 0, nu:]])).T
     system[:n, :n] = stabilised(system[:n, :n], 1 - 0.1 / max(map(len, y)))
     return system
 
@@ -141,7 +141,7 @@ def lag_system(n: int, nu: int, ny: int, slowest: float) -> Array:
     return system
 
 
-def _regress(causes: Array, effects: Array) -> Array:
+def regress(causes: Array, effects: Array) -> Array:
     gram = causes.T @ causes
     gram.flat[:: len(gram) + 1] += 1e-12 * gram.trace() + 1e-30
     return np.asarray(np.linalg.solve(gram, causes.T @ effects))

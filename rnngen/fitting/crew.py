@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from math import inf
 from time import monotonic
+from types import FrameType
 from typing import Any, TypeVar
 
 from rnngen.fitting.descent import Allowance
@@ -34,6 +36,14 @@ class Crew:
     def moment(self, share: float) -> float:
         """When this share of the time limit will have passed."""
         return self._began + share * self._limit
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        stopped = monotonic()
+        try:
+            yield
+        finally:
+            self._began += monotonic() - stopped
 
     def allowance(self, iterations: float, deadline: float) -> Allowance:
         return Allowance(iterations, deadline, self.interrupt, self._report)
@@ -75,22 +85,15 @@ class Crew:
 
     def _follow(self, title: str, futures: list[Future[Outcome]], enough: Callable[[], bool]) -> None:
         while True:
-            try:
-                done, waiting = wait(futures, _POLL_SECONDS)
-                if self._bar.desc != title:
-                    self._bar.desc, self._error = title, inf
-                    self._bar.reset(len(futures))
-                if self._error < inf:
-                    self._bar.set_postfix_str(
-                        f"{self._iterations} iterations, error {self._error:.4g}", False
-                    )
-                self._bar.update(len(done) - self._bar.n)
-                if not waiting or enough():
-                    return
-            except KeyboardInterrupt:
-                if self.interrupt.is_set():
-                    raise
-                self.interrupt.set()
+            done, waiting = wait(futures, _POLL_SECONDS)
+            if self._bar.desc != title or self._bar.n > len(done) or self._bar.total != len(futures):
+                self._bar.desc, self._error = title, inf
+                self._bar.reset(len(futures))
+            if self._error < inf:
+                self._bar.set_postfix_str(f"{self._iterations} iterations, error {self._error:.4g}", False)
+            self._bar.update(len(done) - self._bar.n)
+            if not waiting or enough():
+                return
 
     def _report(self, error: float) -> None:
         self._iterations += 1
@@ -109,6 +112,31 @@ def crew_for(threads: int, time_limit: float | None, progress: bool | None) -> I
     hidden = None if progress is None or progress else True
     with tqdm(desc="", total=1, disable=hidden, leave=False, miniters=0, bar_format=layout) as bar:
         bar.desc = ""
-        yield Crew(threads, time_limit, bar, logbook)
+        crew = Crew(threads, time_limit, bar, logbook)
+        with _first_interrupt_sets(crew.interrupt):
+            yield crew
     if logbook:
         logbook.show()
+
+
+@contextmanager
+def _first_interrupt_sets(event: threading.Event) -> Iterator[None]:
+    """Raised between two tasks, a KeyboardInterrupt would lose all that they had found."""
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        try:
+            previous(number, frame)
+        except KeyboardInterrupt:
+            if event.is_set():
+                raise
+            event.set()
+
+    signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

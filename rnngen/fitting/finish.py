@@ -25,6 +25,8 @@ from rnngen.runtime.arrays import Array
 _FINALISTS = 6
 # The expected error over the training error, beyond which a model is overfitting.
 _SAFE_RATIO = 2.0
+# A candidate is in a poor minimum if its error is this share above the lowest.
+_POOR = 0.25
 _PRIOR_STATES = 48
 # This many first samples of a record may together weigh this many times the whole of it.
 _PINNED, _MOST_PIN = 20, 100
@@ -46,7 +48,12 @@ def finish(
     loss = Loss(plan.network, data, crew.threads)
     count = _FINALISTS if plan.excerpt is data else 1
     rung, points = replace(plan.rungs[verdict.rung], rate=plan.rungs[-1].rate), []
-    for candidate in verdict.ranked:
+    ranked = verdict.ranked
+    if plan.excerpt is not data:
+        # The rest of the data will settle how a model extrapolates, but will not lift it from a poor minimum.
+        lowest = min(candidate.error for candidate in ranked)
+        ranked = sorted(ranked, key=lambda candidate: candidate.error - lowest > _POOR * abs(lowest))
+    for candidate in ranked:
         point = candidate.point
         if plan.excerpt is not data:
             prior = prior_of(Loss(plan.network, plan.excerpt, 1), point.x)

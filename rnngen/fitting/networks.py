@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice, product
 from typing import Any
 
@@ -22,8 +22,9 @@ _MOST_COMBINATIONS = 256
 
 def networks_for(
     source: Any, given: Given, sizes: Any, sample_time: float | None, dtype: Any
-) -> list[tuple[dict[str, int], Network]]:
-    """Each comes with those of its sizes that are being searched."""
+) -> tuple[list[str], list[Network]]:
+    """The sizes that are being searched, and a network for each combination of their values."""
+    precision = real_type("float64" if dtype is None else dtype)
     if isinstance(source, Model | Network | Spec):
         spec = source if isinstance(source, Spec) else source.spec
         if sizes:
@@ -35,8 +36,8 @@ def networks_for(
             raise OptionError(f"the sample time is {sample_time}, but the model was made for {before}")
         network = source.network if isinstance(source, Model) else source
         if dtype is None and isinstance(network, Network):
-            return [({}, network)]
-        return [({}, Network(spec, real_type(dtype or "float64")))]
+            return [], [network]
+        return [], [Network(spec, precision)]
     if not isinstance(source, str | os.PathLike):
         raise OptionError(f"fit takes a built-in's name, a spec file or a Model, not {type(source).__name__}")
     if not isinstance(sizes, Mapping | None):
@@ -47,19 +48,35 @@ def networks_for(
     searched = {
         name: list(islice(values, _MOST_COMBINATIONS + 1))
         for name, values in sizes.items()
-        if isinstance(values, Iterable) and not isinstance(values, str)
+        if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", 1)
     }
     combinations = list(islice(product(*searched.values()), _MOST_COMBINATIONS + 1))
     if not 0 < len(combinations) <= _MOST_COMBINATIONS:
         raise OptionError(f"a search needs between 1 and {_MOST_COMBINATIONS} combinations of sizes")
-    networks = []
-    for values in combinations:
-        chosen = dict(zip(searched, values, strict=True))
-        spec = _sized(text, origin, sizes | chosen, given.widths, sample_time)
-        networks.append(
-            ({name: spec.sizes[name] for name in chosen}, Network(spec, real_type(dtype or "float64")))
-        )
-    return networks
+    choices = [sizes | dict(zip(searched, values, strict=True)) for values in combinations]
+    return list(searched), [
+        Network(_sized(text, origin, each, given.widths, sample_time), precision) for each in choices
+    ]
+
+
+def state_size(source: Any, sizes: Any, spec: Spec) -> str | None:
+    """The size that counts a built-in's states, unless the caller has set it. A file's sizes are its own."""
+    if not (isinstance(source, str) and source in specs.builtin_names()):
+        return None
+    for name, size in spec.sizes.items():
+        if size == spec.n_state and name not in (sizes or {}) and _doubled(spec, name).n_state == 2 * size:
+            return name
+    return None
+
+
+def ever_larger(network: Network, size: str) -> Iterator[Network]:
+    while True:
+        network = Network(_doubled(network.spec, size), network.dtype)
+        yield network
+
+
+def _doubled(spec: Spec, size: str) -> Spec:
+    return specs.parse(spec.source, spec.name, {**spec.sizes, size: 2 * spec.sizes[size]}, spec.sample_time)
 
 
 def _sized(

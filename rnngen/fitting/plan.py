@@ -119,11 +119,22 @@ def make_plans(networks: Sequence[Network], data: Dataset, options: Options, con
         needed = len(specs) > 1 or _penalised(specs[0]).any()
         share = 0.1 if "adam" in methods and steps > _PLENTY else 0.25
         options = replace(options, validation=share if needed else 0.0)
-    seconds = (_DEFAULT_SECONDS if options.time_limit is None else 0.8 * options.time_limit) / len(specs)
+    seconds = _search_seconds(options) / len(specs)
     return [
         _plan(network, method, data, excerpt, options, seconds, continued)
         for network, method in zip(networks, methods, strict=True)
     ]
+
+
+def resized(plan: Plan, network: Network, data: Dataset) -> Plan | None:
+    """The plan for a larger network on the same excerpt and folds, if `lm` still suits it."""
+    if _default_method(network.spec, data) != "lm":
+        return None
+    return _plan(network, "lm", data, plan.excerpt, plan.options, _search_seconds(plan.options), False)
+
+
+def _search_seconds(options: Options) -> float:
+    return _DEFAULT_SECONDS if options.time_limit is None else 0.8 * options.time_limit
 
 
 def _plan(

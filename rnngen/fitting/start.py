@@ -40,11 +40,12 @@ class Candidate:
 
 
 def run_remotely(
-    plan: Plan, number: int, given: Array | None, iterations: float, seconds: float
+    plan: Plan, number: int, given: Array | None, iterations: float, seconds: float, assured: float
 ) -> list[Candidate]:
     compile_kernels(plan.network, [plan.excerpt], plan.method)
+    allowance = Allowance(iterations, monotonic() + seconds, assured=monotonic() + assured)
     with one_thread():
-        return run_start(plan, number, given, Allowance(iterations, monotonic() + seconds), 1)
+        return run_start(plan, number, given, allowance, 1)
 
 
 def run_start(
@@ -56,6 +57,8 @@ def run_start(
     held = Loss(plan.network, withheld, threads) if withheld else None
     random = np.random.default_rng([plan.options.seed, number])
     candidates: list[Candidate] = []
+    if not plan.is_linear(plan.rungs[0]) or given is not None:
+        allowance.assured = -inf
     # minimize raises DataError at a point where the loss or its gradient is not finite.
     with np.errstate(all="ignore"), suppress(DataError):
         point = (
@@ -71,6 +74,7 @@ def run_start(
             )
             share = min(2 / (len(plan.rungs) - index + 1), 1)
             point = descend(plan, loss, held, point, rung, plan.rung_iterations * alone, allowance, share)
+            allowance.assured = -inf
             candidates.append(_judged(number, index, point, loss, held))
             if allowance.exhausted or _overfits(candidates):
                 break

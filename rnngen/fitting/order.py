@@ -1,0 +1,95 @@
+"""Takes a plan with a free linear system, and ever larger networks; gives the plan that has enough states.
+
+A larger network costs a compilation and a trial. So one is tried only while the errors show missing
+dynamics: while a linear filter of the inputs can predict them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from time import monotonic
+
+import numpy as np
+
+from rnngen.errors import BuildError
+from rnngen.fitting.affine import regress
+from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.loss import Loss, compile_kernels
+from rnngen.fitting.plan import Plan, resized
+from rnngen.fitting.search import Findings, Search, iterations_of
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import Network
+
+_TRIAL_STARTS = 2
+# More states are tried if the inputs predict this share of the squared error, and the error is not rounding.
+_PREDICTABLE, _NEGLIGIBLE = 0.1, 1e-3
+# They are kept if they multiply the validation error by less than this.
+_GAIN = 0.8
+# A trial may take this many times as long as the one before.
+_SLOWER = 4
+_MOST_LAGS, _MOST_FILTERS, _SAMPLES_PER_FILTER, _BLOCKS = 48, 400, 10, 8
+
+
+def with_enough_states(
+    plan: Plan, larger: Iterator[Network], search: Search, share: float
+) -> tuple[Plan, dict[Plan, float]]:
+    """The plan to go on with, and the validation error of each one tried, by `share` of the time limit."""
+    crew, best, scores = search.crew, plan, dict[Plan, float]()
+    while plan.method == "lm" and plan.form and plan.form.writable and plan.validation:
+        began = monotonic()
+        if not (found := search.run([plan], share, _TRIAL_STARTS)):
+            break
+        scores[plan] = found[0].verdict.score
+        if scores[plan] < _GAIN * scores[best]:
+            best = plan
+        no_time = crew.moment(share) - monotonic() < _SLOWER * (monotonic() - began)
+        if no_time or crew.interrupt.is_set() or not _lacks_states(found[0]):
+            break
+        try:
+            with crew.clock_stopped():
+                if (grown := resized(plan, next(larger), search.data)) is None:
+                    break
+                plan = grown
+                compile_kernels(plan.network, [plan.excerpt, search.data], plan.method)
+        except BuildError:
+            # Ctrl-C at a terminal also reaches the compiler.
+            if not crew.interrupt.is_set():
+                raise
+            break
+    return best, scores
+
+
+def _lacks_states(found: Findings) -> bool:
+    plan, candidate = found.plan, found.verdict.ranked[0]
+    unfinished = any(len(start[-1].point.history) >= iterations_of(plan) for start in found.starts)
+    if unfinished or found.verdict.score < _NEGLIGIBLE:
+        return False
+    errors = Loss(plan.network, plan.excerpt, 1).errors(candidate.point.x)
+    return predictable_share(plan.excerpt, errors) > _PREDICTABLE
+
+
+def predictable_share(data: Dataset, errors: Array) -> float:
+    """The share of the squared errors that past inputs predict, in blocks that the predictor has not seen."""
+    steps, width = data.u.shape
+    half = min(_MOST_LAGS, min(steps // _SAMPLES_PER_FILTER, _MOST_FILTERS) // max(width, 1)) // 2
+    if not (half and width):
+        return 0.0
+    # The recent inputs one by one, then sums over ever longer stretches.
+    edges = np.unique(np.append(range(half), np.geomspace(half, steps / _BLOCKS, half).astype(int)))
+    sums = np.vstack([np.zeros((edges[-1] + 1, width)), np.cumsum(data.u, axis=0)])
+    past = np.diff([sums[edges[-1] + 1 - edge :][:steps] for edge in edges], axis=0)
+    filters = np.hstack(list(past / np.sqrt(np.diff(edges))[:, None, None]))
+    odd = np.arange(steps) * _BLOCKS // steps % 2 == 1
+    total = left = 0.0
+    for error, weight in zip(errors.T, data.weight.T, strict=True):
+        root = np.sqrt(weight)
+        causes, effect = filters * root[:, None], error * root
+        misses = [
+            sum(
+                np.square(effect[~seen] - part[~seen] @ regress(part[seen], effect[seen])).sum()
+                for seen in (odd, ~odd)
+            )
+            for part in (causes[:, : half * width], causes)
+        ]
+        total, left = total + effect @ effect, left + min(effect @ effect, *misses)
+    return float(1 - left / total) if total else 0.0
