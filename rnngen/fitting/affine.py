@@ -92,19 +92,22 @@ def whitened(system: Array, states: Array, first: Array) -> tuple[Array, Array]:
     return result, (first - mean) @ (axes / spreads)
 
 
-def stabilised(system: Array, radius: float) -> Array:
+def stabilised(transition: Array, radius: float) -> Array:
     """With the poles beyond `radius` drawn back to it."""
-    n = len(system)
-    poles, modes = np.linalg.eig(system[:n, :n])
+    poles, modes = np.linalg.eig(transition)
     sizes = np.abs(poles)
     if sizes.max() <= radius:
-        return system
+        return transition
     drawn = poles * np.minimum(1, radius / np.maximum(sizes, 1e-300))
     return np.asarray(((modes * drawn) @ np.linalg.pinv(modes)).real)
 
 
-def subspace_system(u: list[Array], y: list[Array], n: int, horizon: int) -> Array | None:
-    """A system whose state is the part of the past that best predicts the future. None if data is short."""
+def subspace_systems(u: list[Array], y: list[Array], n: int, horizon: int) -> tuple[Array, Array] | None:
+    """Two systems whose state is the part of the past that best predicts the future. None if data is short.
+
+    The first is regressed on that state, which a short horizon biases. The second has only A and C, from
+    the way that the predicted future shifts by one sample (as in PO-MOESP).
+    """
     nu, ny = u[0].shape[1], y[0].shape[1]
     span = 2 * horizon + 1
     stride = 1 + sum(map(len, y)) // 3000
@@ -113,6 +116,7 @@ def subspace_system(u: list[Array], y: list[Array], n: int, horizon: int) -> Arr
         for pair in zip(u, y, strict=True)
         if len(pair[0]) >= span
     ]
+    cuts = [cut[~np.isnan(cut).any(axis=(1, 2))] for cut in cuts]
     count = sum(map(len, cuts))
     if count < 2 * horizon * (2 * nu + ny) or horizon * min(ny, nu + ny) < n or horizon * (nu + ny) > 400:
         return None
@@ -123,12 +127,16 @@ def subspace_system(u: list[Array], y: list[Array], n: int, horizon: int) -> Arr
     both = np.hstack([past, future[..., nu:].reshape(count, -1)])
     news, unexplained = np.hsplit(both - given @ regress(given, both), [past.shape[1]])
     gain = regress(news, unexplained)
-    to_state = gain @ np.linalg.svd(news @ gain, full_matrices=False)[2][:n].T
+    futures = np.linalg.svd(news @ gain, full_matrices=False)[2][:n].T
+    to_state = gain @ futures
     to_state /= np.maximum((past @ to_state).std(axis=0), 1e-12)
     now = np.column_stack([past @ to_state, future[:, 0, :nu], np.ones(count)])
     system = regress(now, np.hstack([next_past @ to_state, future[:, 0, nu:]])).T
-    system[:n, :n] = stabilised(system[:n, :n], 1 - 0.1 / max(map(len, y)))
-    return system
+    shifted = np.zeros(system.shape)
+    shifted[:n, :n], shifted[n:, :n] = regress(futures[:-ny], futures[ny:]), futures[:ny]
+    for each in (system, shifted):
+        each[:n, :n] = stabilised(each[:n, :n], 1 - 0.1 / max(map(len, y)))
+    return system, shifted
 
 
 def lag_system(n: int, nu: int, ny: int, slowest: float) -> Array:

@@ -10,12 +10,14 @@ import numpy as np
 from rnngen.errors import DataError, OptionError
 from rnngen.fitting.model import FLOAT64, Model, by_name
 from rnngen.fitting.parts import Scaling
+from rnngen.fitting.series import hears_targets
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.samples import check_samples
 from rnngen.spec.model import Spec
 
 _MOST_SPECTRUM_STEPS = 16384
+_MOST_WEIGHT = 1e24
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +37,13 @@ class Dataset:
     def split(self, rows: Array) -> list[Array]:
         return [rows[record] for record in self.records]
 
-    def scaled(self, inputs: Scaling, outputs: Scaling) -> Dataset:
-        return replace(self, u=inputs.to_inner(self.u), y=outputs.to_inner(self.y))
+    def scaled(self, inputs: Scaling, outputs: Scaling, dtype: np.dtype[Any]) -> Dataset:
+        form = "one" if len(self.lengths) == 1 else "list"
+        u, y = (
+            scaling.applied(Sequences(rows, self.lengths, form), name, dtype).rows
+            for scaling, rows, name in ((inputs, self.u, "u"), (outputs, self.y, "y"))
+        )
+        return replace(self, u=u, y=y)
 
 
 def correlation_span(signal: Array) -> float:
@@ -75,7 +82,14 @@ class Given:
         weight = np.where(np.isnan(samples.target), 0.0, 1.0 if samples.scale is None else samples.scale**2)
         if not (present := weight.any(axis=0)).all():
             raise DataError(f"column {present.argmin()} of y has no sample that is present and has a weight")
-        return Dataset(samples.u, samples.target, weight, samples.lengths)
+        if not 1 / _MOST_WEIGHT <= weight.max() <= _MOST_WEIGHT:
+            raise DataError(
+                f"the largest sample_weight is {weight.max():g}, but must be between "
+                f"{1 / _MOST_WEIGHT:g} and {_MOST_WEIGHT:g}: divide them all by it"
+            )
+        # A glitch that was given no weight must not count anywhere.
+        targets = samples.target if hears_targets(spec) else np.where(weight > 0, samples.target, np.nan)
+        return Dataset(samples.u, targets, weight, samples.lengths)
 
 
 def gather(
@@ -87,7 +101,9 @@ def gather(
         if inputs is not None or outputs is not None or column is not None:
             raise OptionError("columns can only be chosen from data=; with u= and y=, pass the values")
         if y is None:
-            raise OptionError("fit needs the outputs: give u= and y=, or data=")
+            raise OptionError(
+                "fit needs the outputs: give arrays as u= and y=, or a file or DataFrame as data="
+            )
         if earlier is not None:
             u, y = by_name(u, earlier.input_names, "u"), by_name(y, earlier.output_names, "y")
         return _from_arrays(u, y, sample_weight)
@@ -130,9 +146,11 @@ def _from_arrays(u: Any, y: Any, weight: Any) -> Given:
         Sequences(targets.rows[:, :0], targets.lengths, targets.form) if u is None else _sequences(u, "u")
     )
     if not targets.rows.size or not all(targets.lengths):
-        raise DataError("y has no samples" if not targets.rows.size else "a record of y has no samples")
-    if targets.rows.shape[1] > len(targets.rows):
-        raise DataError(f"y has shape {targets.rows.shape}, but needs a row for each sample: transpose it")
+        empty = f"record {targets.lengths.index(0)} of y" if targets.rows.size else "y"
+        raise DataError(f"{empty} has no samples")
+    for name, rows in (("y", targets.rows), ("u", inputs.rows)):
+        if rows.shape[1] > len(rows) and (name == "y" or len(rows) != len(targets.rows)):
+            raise DataError(f"{name} has shape {rows.shape}, but needs a row for each sample: transpose it")
     return Given(inputs, targets, weight, _labels(u), _labels(y))
 
 
@@ -150,4 +168,5 @@ def _sequences(values: Any, name: str) -> Sequences:
 def _labels(values: Any) -> tuple[str, ...] | None:
     first = values[0] if isinstance(values, list | tuple) and values else values
     labels = list(getattr(first, "columns", [getattr(first, "name", None)]))
-    return tuple(labels) if all(isinstance(label, str) for label in labels) else None
+    named = all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels)
+    return tuple(labels) if named else None

@@ -35,17 +35,16 @@ class Allowance:
     deadline: float = inf
     interrupt: threading.Event = field(default_factory=threading.Event)
     report: Callable[[float], None] = lambda error: None
-    assured: float = -inf  # until this moment, neither the deadline nor a share of it holds
 
-    def seconds(self, share: float = 1.0) -> float:
-        now = monotonic()
-        return max(share * (self.deadline - now), self.assured - now, 0.0)
+    @property
+    def seconds(self) -> float:
+        return max(self.deadline - monotonic(), 0.0)
 
     @property
     def exhausted(self) -> str | None:
         if self.interrupt.is_set():
             return "interrupted"
-        return "max_iter" if self.iterations < 1 else None if self.seconds() else "time_limit"
+        return "max_iter" if self.iterations < 1 else None if self.seconds else "time_limit"
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +114,7 @@ def descend(
         plan.method,
         ceil(min(iterations, share * allowance.iterations)),
         after_iteration,
-        allowance.seconds(share),
+        share * allowance.seconds,
         fixed=np.append(per_weight(spec, "stage") > rung.stage, np.zeros(len(point.x) - spec.n_weights)),
         **settings,
     )

@@ -82,7 +82,7 @@ def fit(
     scalings = (
         (earlier.input_scaling, earlier.output_scaling) if earlier else choose_scalings(networks[0], raw)
     )
-    scaled = balanced(networks[0].spec, raw.scaled(*scalings))
+    scaled = balanced(networks[0].spec, raw.scaled(*scalings, networks[0].dtype))
     plans = make_plans(networks, scaled, options, continued=earlier is not None)
     for plan in plans:
         compile_kernels(plan.network, [plan.excerpt, scaled], plan.method)
@@ -114,7 +114,7 @@ def fit(
 
         loss = Loss(plan.network, scaled, options.threads)
         training = replace(
-            _training(plan, loss, point, verdict, scalings[1], steady, cut_short),
+            _training(plan, loss, point, verdict, scalings[1], steady, cut_short, given.input_names),
             starts=len(lines),
             search=tuple(
                 ({name: each.network.spec.sizes[name] for name in searched}, score)
@@ -144,13 +144,25 @@ def _fallen_back(found: Findings, search: Search) -> Findings:
 
 
 def _training(
-    plan: Plan, loss: Loss, point: Point, verdict: Verdict, scaling: Scaling, steady: bool, cut_short: bool
+    plan: Plan,
+    loss: Loss,
+    point: Point,
+    verdict: Verdict,
+    scaling: Scaling,
+    steady: bool,
+    cut_short: bool,
+    names: Sequence[str] | None,
 ) -> Training:
     spec, (squares, weights) = plan.network.spec, verdict.held_squares
     errors = None
     warnings: list[str] = []
     if spec.physical and len(point.x) <= _MOST_UNCERTAIN:
         errors, warnings = standard_errors(loss, point.x)
+    if not spec.physical and (still := np.flatnonzero(np.ptp(loss.data.u, axis=0) == 0)).size:
+        columns = ", ".join(names[i] if names else f"column {i}" for i in still.tolist())
+        warnings.append(
+            f"the input is constant in {columns}, so the model cannot know the effect of a change there"
+        )
     if not steady:
         warnings.append("every model found grows without bound on new input: do not trust long simulations")
     stage = plan.rungs[verdict.rung].stage

@@ -86,7 +86,12 @@ def finish(
             else plan.options.max_iter - len(point.history)
         )
         return _train(
-            plan, Loss(plan.network, data, threads), point, rung, to_the_end, crew.allowance(most, deadline)
+            plan.for_all_data(),
+            Loss(plan.network, data, threads),
+            point,
+            rung,
+            to_the_end,
+            crew.allowance(most, deadline),
         )
 
     trained = crew.run("training", [partial(task, point) for point in points])
@@ -131,15 +136,23 @@ def _train(plan: Plan, loss: Loss, point: Point, rung: Rung, to_the_end: bool, a
             allowance=allowance,
             goal=goal,
         )
+        if (
+            plan.method == "lbfgs"
+            and len(loss.data.lengths) > _MOST_ESTIMATED_STATES
+            and plan.excerpt is not loss.data
+        ):
+            # The initial states are only guesses so far, and the weights must not make up for them.
+            point = run(point, rung=replace(rung, stage=-1), noise=point.noise, share=0.5)
         if not to_the_end:
             return replace(run(point, noise=point.noise), reason=allowance.exhausted or "validation")
+        rounding = 1e-14 * np.nanmax(np.abs(loss.data.y))
         while True:
             before = error_of(goal, point.x)
             point = run(point)
             if reason := allowance.exhausted:
                 return replace(point, reason=reason)
             least = _LEAST_GAIN * (1e-4 if plan.network.spec.physical else 1) * abs(before)
-            if before - error_of(goal, point.x) <= least + 1e-14:
+            if before - error_of(goal, point.x) <= least + rounding:
                 return replace(point, reason="converged")
     return replace(point, reason="non-finite")
 

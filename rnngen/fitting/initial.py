@@ -50,7 +50,8 @@ def estimate_state(
         return np.concatenate([(errors[now] - carried * errors[before]) / spread, z])
 
     def cost(z: Array) -> float:
-        return float(np.nan_to_num(np.square(residuals(z)).sum(), nan=np.inf, posinf=np.inf))
+        total = float(np.square(residuals(z)).sum())
+        return total if total < np.inf else np.inf
 
     def descend(z: Array) -> tuple[float, Array]:
         lowest, step = cost(z), rounding**0.5
@@ -61,10 +62,10 @@ def estimate_state(
                 break
             move = np.linalg.lstsq(slopes, -here, rcond=None)[0]
             trials = (z + move * 0.25**halving for halving in range(8))
-            better = next((trial for trial in trials if cost(trial) < lowest), None)
+            better = next(((value, trial) for trial in trials if (value := cost(trial)) < lowest), None)
             if better is None:
                 break
-            z, gain, lowest = better, lowest - cost(better), cost(better)
+            gain, (lowest, z) = lowest - better[0], better
             if gain < 1e-3 * (1 + lowest):
                 break
         return lowest, z

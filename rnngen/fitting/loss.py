@@ -29,7 +29,7 @@ class Loss:
         self._anchor: tuple[bytes, Array] = b"", data.y
         objective = self._against(self._y)
         self._objective, self._last = objective, (b"", 0.0)
-        self.hvp, self.gnvp, self.normal_matrix = objective.hvp, objective.gnvp, objective.normal_matrix
+        self.hvp, self.normal_matrix = objective.hvp, objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
         # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
         self.crossed_gradient = None if self._fed or network.spec.losses else self._crossed_gradient

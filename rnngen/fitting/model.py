@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from rnngen.export import Report
 
 FLOAT64 = np.dtype(np.float64)
+_MOST_STEPS = 10**9
 
 
 class Model:
@@ -47,6 +49,8 @@ class Model:
         prior: StatePrior | None = None,
         training: Training | None = None,
     ) -> None:
+        if not isinstance(network, Network):
+            raise OptionError(f"a Model takes a network from rnngen.compile, not {type(network).__name__}")
         nu, ny, n_state = network.n_inputs, network.n_outputs, network.n_state
         self.network = network
         self.w = _finite(w, (network.n_weights,), "w", network.dtype)
@@ -104,9 +108,11 @@ class Model:
         measured = None if y_init is None else self._measured(y_init, "y_init")
         inputs = self._inputs(u, measured)
         count = len(inputs.lengths)
-        starts = arrays.states(self.state if state is None else state, count, len(self.state), FLOAT64)
+        starts = arrays.states(
+            self.state if state is None else state, count, len(self.state), self.network.dtype
+        )
         if not np.isfinite(starts).all():
-            raise DataError("state must be finite")
+            raise DataError(f"state must be finite in {self.network.dtype}")
         targets = None
         if measured is not None:
             targets = np.full((len(inputs.rows), self.network.n_outputs), np.nan)
@@ -153,7 +159,7 @@ class Model:
         lengths = self._measured(y, "y").lengths
         if len(lengths) != 1:
             raise DataError(f"forecast takes one series, not {len(lengths)}")
-        outputs = self.predict(lengths[0] + options.count("steps", steps, least=0), y)
+        outputs = self.predict(lengths[0] + options.count("steps", steps, least=0, most=_MOST_STEPS), y)
         return np.asarray(outputs[lengths[0] :])
 
     def linearize(
@@ -200,19 +206,21 @@ class Model:
             if width:
                 raise DataError(f"u must hold the inputs ({', '.join(self.input_names)}), not {u!r}")
             if u is not None:
-                steps = options.count("the number of samples", u, least=0)
+                steps = options.count("the number of samples", u, least=0, most=_MOST_STEPS)
                 return Sequences(np.empty((steps, 0)), [steps], "one")
             if measured is None:
                 raise DataError("say how many samples to predict, as in predict(100, y_init=y[:50])")
             return Sequences(measured.rows[:, :0], measured.lengths, measured.form)
+        if not width and getattr(u, "size", 0) > 0:
+            raise DataError("this model has no inputs: give measured outputs as y or y_init, not as u")
         inputs = arrays.sequences(by_name(u, self.input_names, "u"), width, FLOAT64, "u")
         inputs.require(np.isfinite(inputs.rows), "u", "inputs must be finite")
-        return Sequences(self.input_scaling.to_inner(inputs.rows), inputs.lengths, inputs.form)
+        return self.input_scaling.applied(inputs, "u", self.network.dtype)
 
     def _measured(self, y: Any, name: str) -> Sequences:
         given = arrays.sequences(by_name(y, self.output_names, name), len(self.output_names), FLOAT64, name)
         given.require(~np.isinf(given.rows), name, "an output must be finite, or NaN if it is missing")
-        return Sequences(self.output_scaling.to_inner(given.rows), given.lengths, given.form)
+        return self.output_scaling.applied(given, name, self.network.dtype)
 
 
 def _paired(inputs: Sequences, measured: Sequences) -> list[tuple[slice, Array]]:
@@ -238,6 +246,9 @@ def by_name(values: Any, names: tuple[str, ...], role: str) -> Any:
         return values
     labels = {str(label): label for label in values.columns}
     if all(name in labels for name in names):
+        counts = Counter(map(str, values.columns))
+        if repeated := [name for name in names if counts[name] > 1]:
+            raise DataError(f"{role} has more than one column named {repeated[0]}")
         return values[[labels[name] for name in names]]
     if len(labels) != len(names) or any(name in labels for name in names):
         raise DataError(f"{role} needs the columns {', '.join(names)}, but has {', '.join(labels)}")
@@ -255,7 +266,9 @@ def _finite(values: ArrayLike, shape: tuple[int, ...], name: str, dtype: np.dtyp
 
 
 def _scaling(scaling: Scaling | None, width: int, role: str) -> Scaling:
-    scaling = scaling or Scaling.identity(width)
+    scaling = Scaling.identity(width) if scaling is None else scaling
+    if not isinstance(scaling, Scaling):
+        raise OptionError(f"{role} scaling must be a rnngen.fitting.Scaling, not {type(scaling).__name__}")
     scale = _finite(scaling.scale, (width,), f"{role} scale")
     if not scale.all():
         raise DataError(f"{role} scale must not be zero")
@@ -265,6 +278,11 @@ def _scaling(scaling: Scaling | None, width: int, role: str) -> Scaling:
 def _names(names: Sequence[str] | None, width: int, letter: str) -> tuple[str, ...]:
     if names is None:
         return (letter,) if width == 1 else tuple(f"{letter}{i + 1}" for i in range(width))
-    if isinstance(names, str) or len(names) != width or not all(isinstance(name, str) for name in names):
+    if (
+        isinstance(names, str)
+        or not isinstance(names, Collection)
+        or len(names) != width
+        or not all(isinstance(name, str) for name in names)
+    ):
         raise DataError(f"{letter} needs a list of {width} column names")
     return tuple(names)

@@ -48,7 +48,7 @@ def networks_for(
     searched = {
         name: list(islice(values, _MOST_COMBINATIONS + 1))
         for name, values in sizes.items()
-        if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", 1)
+        if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", 1) > 0
     }
     combinations = list(islice(product(*searched.values()), _MOST_COMBINATIONS + 1))
     if not 0 < len(combinations) <= _MOST_COMBINATIONS:

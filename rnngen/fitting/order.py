@@ -13,17 +13,17 @@ import numpy as np
 
 from rnngen.errors import BuildError
 from rnngen.fitting.affine import regress
-from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.plan import Plan, resized
+from rnngen.fitting.plan import LEAST_SPANS, Plan, resized
 from rnngen.fitting.search import Findings, Search, iterations_of
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 
 _TRIAL_STARTS = 2
 # More states are tried if the inputs predict this share of the squared error, and the error is not rounding.
-_PREDICTABLE, _NEGLIGIBLE = 0.1, 1e-3
-# They are kept if they multiply the validation error by less than this.
+_PREDICTABLE, _NEGLIGIBLE = 0.15, 1e-3
+# More states are kept if they multiply the validation error by less than this.
 _GAIN = 0.8
 # A trial may take this many times as long as the one before.
 _SLOWER = 4
@@ -42,6 +42,8 @@ def with_enough_states(
         scores[plan] = found[0].verdict.score
         if scores[plan] < _GAIN * scores[best]:
             best = plan
+        elif scores[plan] > scores[best]:
+            break
         no_time = crew.moment(share) - monotonic() < _SLOWER * (monotonic() - began)
         if no_time or crew.interrupt.is_set() or not _lacks_states(found[0]):
             break
@@ -65,7 +67,9 @@ def _lacks_states(found: Findings) -> bool:
     if unfinished or found.verdict.score < _NEGLIGIBLE:
         return False
     errors = Loss(plan.network, plan.excerpt, 1).errors(candidate.point.x)
-    return predictable_share(plan.excerpt, errors) > _PREDICTABLE
+    # A slow drift amounts to so few independent samples that it may be predicted by chance.
+    enough = len(errors) >= LEAST_SPANS * correlation_span(errors)
+    return enough and predictable_share(plan.excerpt, errors) > _PREDICTABLE
 
 
 def predictable_share(data: Dataset, errors: Array) -> float:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from rnngen.runtime.arrays import Array
+from rnngen.runtime.arrays import Array, Sequences
+
+# By the dtype's size. The loss squares a value, and the optimisers square its gradient in float64.
+LARGEST = {4: 1e18, 8: 1e70}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +25,19 @@ class Scaling:
         return cls(np.zeros(width), np.ones(width))
 
     def to_inner(self, physical: Array) -> Array:
-        return np.asarray((physical - self.offset) / self.scale)
+        with np.errstate(over="ignore"):
+            return np.asarray((physical - self.offset) / self.scale)
 
     def to_physical(self, inner: Array) -> Array:
-        return np.asarray(self.offset + self.scale * inner)
+        with np.errstate(over="ignore"):
+            return np.asarray(self.offset + self.scale * inner)
+
+    def applied(self, given: Sequences, name: str, dtype: np.dtype[Any]) -> Sequences:
+        """`to_inner`, refusing values that a network of this dtype could not square."""
+        inner = self.to_inner(given.rows)
+        rule = f"after the model's scaling, that is too large for {dtype}"
+        given.require(~(np.abs(inner) > LARGEST[dtype.itemsize]), name, rule)
+        return replace(given, rows=inner)
 
 
 @dataclass(frozen=True, eq=False)

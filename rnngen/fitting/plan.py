@@ -5,6 +5,7 @@ Costs are estimates from the sizes alone, never timings, so that a seed always g
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
@@ -26,11 +27,15 @@ from rnngen.spec.model import Spec
 
 _STRONGEST, _WEAKEST = 64.0, 1 / 64
 _MOST_STARTS = 12
-_LEAST_SPANS = 30
+LEAST_SPANS = 30
 _UNTIL_THE_LIMIT = 100_000
 # Seconds of one core for the search, and again for the last training, when there is no time limit.
 _DEFAULT_SECONDS = 10.0
-_MOST_MATRIX_SIZE = 10_000
+_MOST_MATRIX_SIZE, _MOST_ASKED_STARTS = 10_000, 10_000
+# A search by lm takes only as many records as have this many initial states.
+_MOST_EXCERPT_STATES = 600
+_SAMPLES_PER_WEIGHT = 25
+_POLISHING_ITERATIONS = 60
 # With more targets than this, adam needs no search for a penalty: it stops early instead.
 _PLENTY = 20_000
 _ADAM_RATES = (0.02, 0.01, 0.01, 0.005, 0.002, 0.001, 0.0003)
@@ -63,9 +68,9 @@ def checked_options(given: Options) -> Options:
         None if time_limit == inf else time_limit,
         optional(checks.number, "l2", zero=True),
         optional(checks.number, "l1", zero=True) or 0.0,
-        optional(checks.count, "starts"),
+        optional(checks.count, "starts", most=_MOST_ASKED_STARTS),
         optional(checks.number, "validation", zero=True, below=1),
-        optional(checks.count, "max_iter", least=0),
+        optional(checks.count, "max_iter", least=0, most=sys.maxsize),
         thread_count(given.threads),
     )
 
@@ -93,9 +98,15 @@ class Plan:
     starts: int
     rung_iterations: int
     last_iterations: float
+    last_method: str  # for the training on all the data
 
     def is_linear(self, rung: Rung) -> bool:
         return self.form is not None and rung.stage == self.first_stage
+
+    def for_all_data(self) -> Plan:
+        if self.last_method == self.method:
+            return self
+        return replace(self, method=self.last_method, rung_iterations=_POLISHING_ITERATIONS)
 
     def first_rung_only(self) -> Plan:
         """It costs little, so it gets the most starts."""
@@ -109,28 +120,39 @@ def per_weight(spec: Spec, field: str) -> Array:
 def make_plans(networks: Sequence[Network], data: Dataset, options: Options, continued: bool) -> list[Plan]:
     """They share their excerpt and their folds, so that their validation errors compare."""
     specs, steps = [network.spec for network in networks], len(data.y)
-    methods = [options.method or _default_method(spec, data) for spec in specs]
+    forms = [_linear_form(network) for network in networks]
+    methods = [
+        options.method or _default_method(spec, form, data) for spec, form in zip(specs, forms, strict=True)
+    ]
     enough = max(map(_enough_steps, specs))
     # A slow plant shows little of itself in a short stretch.
     span = correlation_span(np.nan_to_num(data.y - np.nanmean(data.y, axis=0)))
-    enough = int(np.clip(_LEAST_SPANS * span, enough, 4 * enough))
-    excerpt = data if "adam" in methods or steps < 2 * enough else cuts.excerpt(data, enough)
+    enough = int(np.clip(LEAST_SPANS * span, enough, 4 * enough))
+    kept = steps if "adam" in methods or steps < 2 * enough else enough
+    if "lm" in methods and "adam" not in methods:
+        kept = min(kept, *(_most_searched_steps(spec, data) for spec in specs))
+    excerpt = cuts.excerpt(data, kept)
     if options.validation is None:
         needed = len(specs) > 1 or _penalised(specs[0]).any()
         share = 0.1 if "adam" in methods and steps > _PLENTY else 0.25
         options = replace(options, validation=share if needed else 0.0)
     seconds = _search_seconds(options) / len(specs)
     return [
-        _plan(network, method, data, excerpt, options, seconds, continued)
-        for network, method in zip(networks, methods, strict=True)
+        _plan(network, form, method, data, excerpt, options, seconds, continued)
+        for network, form, method in zip(networks, forms, methods, strict=True)
     ]
 
 
 def resized(plan: Plan, network: Network, data: Dataset) -> Plan | None:
     """The plan for a larger network on the same excerpt and folds, if `lm` still suits it."""
-    if _default_method(network.spec, data) != "lm":
+    form, spec = _linear_form(network), network.spec
+    if (
+        form is None
+        or _default_method(spec, form, data) != "lm"
+        or _size(spec, plan.excerpt) > _most_size(spec)
+    ):
         return None
-    return _plan(network, "lm", data, plan.excerpt, plan.options, _search_seconds(plan.options), False)
+    return _plan(network, form, "lm", data, plan.excerpt, plan.options, _search_seconds(plan.options), False)
 
 
 def _search_seconds(options: Options) -> float:
@@ -139,6 +161,7 @@ def _search_seconds(options: Options) -> float:
 
 def _plan(
     network: Network,
+    form: AffineForm | None,
     method: str,
     data: Dataset,
     excerpt: Dataset,
@@ -147,16 +170,13 @@ def _plan(
     continued: bool,
 ) -> Plan:
     spec = network.spec
-    if method == "lm" and _size(spec, data) > _MOST_MATRIX_SIZE:
+    if options.method == "lm" and _size(spec, data) > _MOST_MATRIX_SIZE:
         raise OptionError(
             f"lm takes up to {_MOST_MATRIX_SIZE:,} weights and initial states, not {_size(spec, data):,}: "
             "leave the method to fit, or choose adam or lbfgs"
         )
-    stages = sorted({p.stage for p in spec.parameters if p.size and not p.fixed}) or [0]
-    first = np.flatnonzero((per_weight(spec, "fixed") == 0) & (per_weight(spec, "stage") == stages[0]))
-    bounded = np.isfinite([per_weight(spec, side)[first] for side in ("lower", "upper")]).any()
-    form = None if spec.physical or bounded else affine_form(network, network.init(0).astype(float), first)
-    penalised = _penalised(spec)
+    last_method = "lbfgs" if method == "lm" and not (options.method or _lm_takes_all(spec, data)) else method
+    stages, penalised = _stages(spec), _penalised(spec)
 
     # Adam's first rates would shake trained weights apart.
     rates = (0.0,) if method != "adam" else _ADAM_RATES[3:] if continued else _ADAM_RATES
@@ -171,7 +191,7 @@ def _plan(
     schedule = np.interp(np.linspace(0, 1, len(strengths)), np.linspace(0, 1, len(rates)), rates)
     rungs += [Rung(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
 
-    cost = _seconds_per_iteration(network, method, len(excerpt.y))
+    cost = _seconds_per_iteration(network, method, excerpt)
     iterations = 12
     if method not in ("lm", "newton-cg"):
         iterations = int(np.clip(seconds / (cost * len(rungs) * _MOST_STARTS), 150, 600))
@@ -180,7 +200,7 @@ def _plan(
         iterations = int(np.clip(2 * seconds / cost / len(rungs), 4, 30))
         last = iterations // 2
     elif options.time_limit is None:
-        last = max(_DEFAULT_SECONDS / _seconds_per_iteration(network, method, len(data.y)), 2 * iterations)
+        last = max(_DEFAULT_SECONDS / _seconds_per_iteration(network, last_method, data), 2 * iterations)
     affordable = int(seconds / (cost * iterations * max(len(rungs), 4)))
     # On a short record the choice is noisy, so time that was offered goes into more starts.
     most = _MOST_STARTS * (2 if options.time_limit and excerpt is data and len(rungs) > 1 else 1)
@@ -201,7 +221,19 @@ def _plan(
         starts,
         iterations,
         last,
+        last_method,
     )
+
+
+def _stages(spec: Spec) -> list[int]:
+    return sorted({p.stage for p in spec.parameters if p.size and not p.fixed}) or [0]
+
+
+def _linear_form(network: Network) -> AffineForm | None:
+    spec = network.spec
+    first = np.flatnonzero((per_weight(spec, "fixed") == 0) & (per_weight(spec, "stage") == _stages(spec)[0]))
+    bounded = np.isfinite([per_weight(spec, side)[first] for side in ("lower", "upper")]).any()
+    return None if spec.physical or bounded else affine_form(network, network.init(0).astype(float), first)
 
 
 def _penalised(spec: Spec) -> Array:
@@ -218,14 +250,38 @@ def _size(spec: Spec, data: Dataset) -> int:
 
 def _enough_steps(spec: Spec) -> int:
     """Samples to search on: enough to pin the weights down, and more while they are cheap."""
-    return max(25 * spec.n_weights // spec.n_outputs, int(0.007 / _seconds_per_step(spec, "lm")))
+    return max(
+        _SAMPLES_PER_WEIGHT * spec.n_weights // spec.n_outputs, int(0.007 / _seconds_per_step(spec, "lm"))
+    )
 
 
-def _default_method(spec: Spec, data: Dataset) -> str:
-    size, steps, per_step = _size(spec, data), len(data.y), _seconds_per_step(spec, "lm")
+def _most_size(spec: Spec) -> int:
+    return 2000 if spec.physical else 1000
+
+
+def _most_searched_steps(spec: Spec, data: Dataset) -> int:
+    """Each record adds a state to lm's matrix, so of very many records it searches on only some."""
+    if _size(spec, data) <= _most_size(spec) or not spec.n_state:
+        return len(data.y)
+    records = min(_most_size(spec) - spec.n_weights, _MOST_EXCERPT_STATES) // spec.n_state
+    return len(data.y) * min(records, len(data.lengths)) // len(data.lengths) if records > 3 else len(data.y)
+
+
+def _lm_takes_all(spec: Spec, data: Dataset) -> bool:
+    quick = spec.physical or _seconds_per_step(spec, "lm") * len(data.y) <= 1.5
+    return quick and _size(spec, data) <= _most_size(spec)
+
+
+def _default_method(spec: Spec, form: AffineForm | None, data: Dataset) -> str:
+    steps, searched = len(data.y), _most_searched_steps(spec, data)
+    if _size(spec, data) > _most_size(spec):
+        suits = _SAMPLES_PER_WEIGHT * spec.n_weights // spec.n_outputs <= searched < steps
+    else:
+        # From a linear start, lm gets further on an excerpt than adam does on everything.
+        suits = _lm_takes_all(spec, data) or form is not None
     if spec.physical:
-        return "lm" if size <= 2000 else "lbfgs"
-    if size <= 1000 and per_step * min(steps, _enough_steps(spec)) <= 0.1 and per_step * steps <= 1.5:
+        return "lm" if suits else "lbfgs"
+    if suits and _seconds_per_step(spec, "lm") * min(searched, _enough_steps(spec)) <= 0.1:
         return "lm"
     return "adam" if steps >= BATCH_SIZE * WINDOW else "lbfgs"
 
@@ -239,11 +295,11 @@ def _seconds_per_step(spec: Spec, method: str) -> float:
     return gradient * (30 if method == "newton-cg" else 2)
 
 
-def _seconds_per_iteration(network: Network, method: str, steps: int) -> float:
-    spec, itemsize = network.spec, network.dtype.itemsize
+def _seconds_per_iteration(network: Network, method: str, data: Dataset) -> float:
+    spec, itemsize, steps = network.spec, network.dtype.itemsize, len(data.y)
     if method == "adam":
         batch = BATCH_SIZE * min(WINDOW + WARMUP, steps)
         gradient = _seconds_per_step(spec, method) / 2
         return steps_per_sweep(steps) * (4e-4 + batch * gradient * itemsize / 16) + steps * gradient
-    solving = 1e-3 + 5e-11 * spec.n_weights**3 if method == "lm" else 1e-4
+    solving = 1e-3 + 5e-11 * _size(spec, data) ** 3 if method == "lm" else 1e-4
     return solving + steps * _seconds_per_step(spec, method)

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.parts import Scaling
+from rnngen.fitting.parts import LARGEST, Scaling
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.spec.graph import needs_first, operands_of
@@ -21,6 +22,10 @@ _PROBES, _PROBE_STEPS = 24, 8
 def choose_scalings(network: Network, data: Dataset) -> tuple[Scaling, Scaling]:
     """For the inputs and for the outputs."""
     if network.spec.physical:
+        if 0 < (size := np.nanmax(np.abs(data.y))) < 1 / LARGEST[network.dtype.itemsize]:
+            raise DataError(
+                f"y reaches only {size:g}, too small for a physical spec in {network.dtype}: use other units"
+            )
         return Scaling.identity(network.n_inputs), Scaling.identity(network.n_outputs)
     y = np.where(data.weight > 0, data.y, np.nan)
     inputs, outputs = _standard(data.u), _standard(y)

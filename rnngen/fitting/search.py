@@ -22,8 +22,6 @@ from rnngen.runtime.arrays import Array
 _ITERATIONS = 0.7
 # A start is not begun with less than this share of the usual time left.
 _LATE = 0.6
-# A model whose linear stage was cut short is of no use, so the first start's may always take this long.
-_LEAST_SECONDS = 0.5
 
 
 class Findings(NamedTuple):
@@ -51,8 +49,6 @@ class Search:
         jobs.sort(key=lambda job: job[0])
         crew, results, deadline = self.crew, self._results, self.crew.moment(share)
         iterations, seconds = iterations_of(plans[0]), deadline - monotonic()
-        # The first start of all may give the whole time to its linear stage.
-        assured = {} if results else {jobs[0]: max(seconds, _LEAST_SECONDS)}
 
         def task(job: tuple[int, Plan], threads: int) -> None:
             (number, plan), now = job, monotonic()
@@ -61,16 +57,12 @@ class Search:
             if (late and number > 0) or ((late or crew.interrupt.is_set()) and any(results.values())):
                 return
             allowance = crew.allowance(iterations, min(deadline, now + seconds * crew.threads / len(plans)))
-            allowance.assured = now + assured.get(job, 0)
             results[job] = run_start(plan, number, self._begun, allowance, threads)
             self._durations[plan].append(monotonic() - now)
 
         if self._executor is not None and not crew.interrupt.is_set():
             new = [job for job in jobs if job not in results]
-            tasks = [
-                partial(run_remotely, job[1], job[0], self._begun, iterations, seconds, assured.get(job, 0))
-                for job in new
-            ]
+            tasks = [partial(run_remotely, job[1], job[0], self._begun, iterations, seconds) for job in new]
             outcomes = crew.run_on(self._executor, "searching", tasks, deadline)
             results |= {job: found for job, found in zip(new, outcomes, strict=True) if found is not None}
         # Whatever an executor has lost runs here.

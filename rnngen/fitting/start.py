@@ -5,9 +5,9 @@ A start is a plain function of picklable arguments, so any executor can run it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf, nan
 from time import monotonic
 
@@ -26,6 +26,9 @@ _HORIZONS = (15, 6, 30, 10)
 _ANCHOR = 0.3
 # Of the time and iterations left, for refining each first guess.
 _GUESS_SHARE = 0.2
+# A gap in the targets is short if it is at most this many times their usual spacing.
+_BRIDGED = 4
+_GAIN_DAMPING = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +43,11 @@ class Candidate:
 
 
 def run_remotely(
-    plan: Plan, number: int, given: Array | None, iterations: float, seconds: float, assured: float
+    plan: Plan, number: int, given: Array | None, iterations: float, seconds: float
 ) -> list[Candidate]:
     compile_kernels(plan.network, [plan.excerpt], plan.method)
-    allowance = Allowance(iterations, monotonic() + seconds, assured=monotonic() + assured)
     with one_thread():
-        return run_start(plan, number, given, allowance, 1)
+        return run_start(plan, number, given, Allowance(iterations, monotonic() + seconds), 1)
 
 
 def run_start(
@@ -57,8 +59,6 @@ def run_start(
     held = Loss(plan.network, withheld, threads) if withheld else None
     random = np.random.default_rng([plan.options.seed, number])
     candidates: list[Candidate] = []
-    if not plan.is_linear(plan.rungs[0]) or given is not None:
-        allowance.assured = -inf
     # minimize raises DataError at a point where the loss or its gradient is not finite.
     with np.errstate(all="ignore"), suppress(DataError):
         point = (
@@ -74,7 +74,6 @@ def run_start(
             )
             share = min(2 / (len(plan.rungs) - index + 1), 1)
             point = descend(plan, loss, held, point, rung, plan.rung_iterations * alone, allowance, share)
-            allowance.assured = -inf
             candidates.append(_judged(number, index, point, loss, held))
             if allowance.exhausted or _overfits(candidates):
                 break
@@ -133,17 +132,7 @@ def _first_point(
 
     if plan.form is not None and plan.form.writable:
         center[plan.form.free] = 0
-        tried = []
-        for system in _linear_systems(plan.form, loss, w, number, plan.options.seed):
-            with suppress(DataError, np.linalg.LinAlgError):
-                guess = Point(
-                    _whitened(plan.form, loss, first_states(loss, plan.form.write(w, system))), center
-                )
-                tried.append(
-                    descend(plan, loss, None, guess, rung, 2 * plan.rung_iterations, allowance, _GUESS_SHARE)
-                )
-        best = min(tried, key=lambda each: error_of(loss, each.x), default=point)
-        return replace(best, x=_whitened(plan.form, loss, best.x), resume={})
+        return _linear_point(plan, plan.form, loss, point, number, allowance)
     if spec.physical and number % 2:
         # Over a short horizon, a wrong frequency or an unstable guess is still a small error.
         for horizon in (1 / 64, 1 / 16, 1 / 4):
@@ -157,23 +146,63 @@ def _first_point(
     return point
 
 
-def _linear_systems(form: affine.AffineForm, loss: Loss, w: Array, number: int, seed: int) -> Iterator[Array]:
-    """A subspace estimate, and another kind of guess. Each start has its own pair."""
-    data, n = loss.data, form.n_state
+def _linear_point(
+    plan: Plan, form: affine.AffineForm, loss: Loss, point: Point, number: int, allowance: Allowance
+) -> Point:
+    """The better of a subspace estimate and another kind of guess, both refined. Each start has its own."""
+    network, w = plan.network, loss.parts(point.x)[0]
+
+    def holding(system: Array) -> Array:
+        return first_states(loss, form.write(w, system))
+
+    estimates: list[Array] = []
+    with suppress(np.linalg.LinAlgError):
+        if systems := _subspace_systems(loss, number):
+            estimates.append(holding(systems[0]))
+            if plan.method == "lm":
+                estimates.append(_with_best_gains(form, loss, holding(systems[1])))
+    guesses = sorted(estimates, key=partial(error_of, loss))[:1]
+    if number % 3 == 1:
+        guesses.append(holding(form.read(w)))
+    else:
+        slowest = max(loss.data.lengths) ** np.random.default_rng([plan.options.seed, number]).uniform(0.3, 1)
+        guesses.append(holding(affine.lag_system(form.n_state, network.n_inputs, network.n_outputs, slowest)))
+    tried, iterations = [], 2 * plan.rung_iterations
+    for x in guesses:
+        with suppress(DataError, np.linalg.LinAlgError):
+            guess = replace(point, x=_whitened(form, loss, x))
+            tried.append(descend(plan, loss, None, guess, plan.rungs[0], iterations, allowance, _GUESS_SHARE))
+    best = min(tried, key=lambda each: error_of(loss, each.x), default=point)
+    return replace(best, x=_whitened(form, loss, best.x), resume={})
+
+
+def _with_best_gains(form: affine.AffineForm, loss: Loss, x: Array) -> Array:
+    """Given A and C, the outputs are linear in the rest of the system and the initial states: one solve."""
+    n = loss.network.n_weights
+    gains = np.indices(form.origin.shape)[1].ravel() >= form.n_state
+    moves = np.zeros((len(x), gains.sum() + len(x) - n))
+    moves[form.free, : gains.sum()], moves[n:, gains.sum() :] = form.inverse[:, gains], np.eye(len(x) - n)
+    curvature = moves.T @ loss.normal_matrix(x) @ moves
+    curvature += np.diag(_GAIN_DAMPING * curvature.diagonal() + 1e-30)
+    return np.asarray(x - moves @ np.linalg.solve(curvature, moves.T @ loss.value_and_grad(x)[1]))
+
+
+def _subspace_systems(loss: Loss, number: int) -> tuple[Array, Array] | None:
+    data, n = loss.data, loss.network.n_state
     nu, ny = data.u.shape[1], data.y.shape[1]
     steps = np.arange(len(data.y))
-    known = [steps[weight > 0] for weight in data.weight.T]
-    y = np.column_stack(
-        [np.interp(steps, rows, data.y[rows, j]) if len(rows) else 0 * steps for j, rows in enumerate(known)]
-    )
+    y = np.full(data.y.shape, nan)
+    for column, weight in enumerate(data.weight.T):
+        # A short gap is bridged. Across a held-out block, a line would pass for the plant's response.
+        if len(known := steps[weight > 0]):
+            gaps = np.diff(known, prepend=-1, append=len(steps))
+            bridged = steps[
+                (weight > 0) | (gaps[np.searchsorted(known, steps)] <= _BRIDGED * np.median(gaps))
+            ]
+            y[bridged, column] = np.interp(bridged, known, data.y[known, column])
     horizon = min(n + _HORIZONS[number % len(_HORIZONS)], max(len(steps) // (8 * (nu + ny)), n))
-    if (system := affine.subspace_system(data.split(data.u), data.split(y), n, horizon)) is not None:
-        yield system
-    if number % 3 == 1:
-        yield form.read(w)
-    else:
-        slowest = max(data.lengths) ** np.random.default_rng([seed, number]).uniform(0.3, 1)
-        yield affine.lag_system(n, nu, ny, slowest)
+    horizon = min(horizon, max(max(data.lengths) // 4, n))
+    return affine.subspace_systems(data.split(data.u), data.split(y), n, horizon)
 
 
 def _whitened(form: affine.AffineForm, loss: Loss, x: Array) -> Array:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter, signature
-from math import inf
-from numbers import Real
+from math import inf, isnan
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,7 @@ def minimize(
             )
     if callback is not None and not callable(callback):
         raise OptionError(f"callback must be a function, not {callback!r}")
-    if not isinstance(target, Real | None):
+    if target is not None and isnan(options.real(target)):
         raise OptionError(f"target must be a number, not {target!r}")
     problem = Problem(objective, w, lower, upper, fixed)
     run = Run(

@@ -11,13 +11,15 @@ from rnngen.optim.run import Reason, Run
 
 # A trial that rises this many times more than it was to fall is of no use for interpolation.
 _EXPLOSION = 1e8
+# SciPy's workspace grows with its square.
+_MOST_MEMORY = 1000
 
 
 def lbfgs(problem: Problem, run: Run, *, memory: int = 20) -> Reason:
     from scipy.optimize import Bounds, minimize
 
     settings = {
-        "maxcor": options.count("memory", memory),
+        "maxcor": options.count("memory", memory, most=_MOST_MEMORY),
         "maxiter": sys.maxsize,
         "maxfun": sys.maxsize,
         "maxls": 50,

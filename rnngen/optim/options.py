@@ -11,19 +11,29 @@ from rnngen.errors import OptionError
 from rnngen.optim.objective import Array
 
 
+def real(value: object) -> float:
+    """NaN for anything that is no real number within the range of a float."""
+    try:
+        return float(value) if isinstance(value, Real) else math.nan
+    except OverflowError:
+        return math.nan
+
+
 def number(name: str, value: object, *, zero: bool = False, below: float | None = math.inf) -> float:
     """A positive number, or zero if that is allowed. With `below=None` it may be infinite."""
-    given = float(value) if isinstance(value, Real) else math.nan
+    given = real(value)
     if (given > 0 or (zero and given == 0)) and (below is None or given < below):
         return given
     limit = "" if below in (None, math.inf) else f" and below {below:g}"
     raise OptionError(f"{name} must be a number {'of at least' if zero else 'above'} 0{limit}, not {value!r}")
 
 
-def count(name: str, value: object, least: int = 1) -> int:
-    if isinstance(value, Integral) and int(value) >= least:
-        return int(value)
-    raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}")
+def count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    if not (isinstance(value, Integral) and int(value) >= least):
+        raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if int(value) > most:
+        raise OptionError(f"{name} may be at most {most:,}, not {value!r}")
+    return int(value)
 
 
 def choice(name: str, value: object, choices: Collection[str]) -> str:
@@ -35,8 +45,10 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
 def numbers(name: str, value: ArrayLike) -> Array:
     """A float64 copy of a number or a flat vector."""
     try:
+        if value is None or np.iscomplexobj(value):
+            raise TypeError(f"it is {'None' if value is None else 'complex'}")
         array = np.array(value, dtype=np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise OptionError(f"{name} must hold numbers: {error}") from error
     if array.ndim > 1:
         raise OptionError(f"{name} must be flat, but has shape {array.shape}")

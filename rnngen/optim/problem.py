@@ -102,7 +102,11 @@ class Problem:
         if perf_counter() > self.deadline:
             raise OutOfTime
         self.evaluations.values += 1
-        value = float(self.objective.value(self.whole(x)))
+        answer = self.objective.value(self.whole(x))
+        try:
+            value = float(answer)
+        except (TypeError, ValueError) as error:
+            raise OptionError(f"the objective's value() must return one number: {error}") from error
         if isfinite(value):
             return value
         self.non_finite_trials += 1
@@ -113,11 +117,18 @@ class Problem:
         if perf_counter() > self.deadline:
             raise OutOfTime
         self.evaluations.gradients += 1
-        value, answer = (self.objective if minibatch is None else minibatch).value_and_grad(self.whole(x))
+        pair = (self.objective if minibatch is None else minibatch).value_and_grad(self.whole(x))
+        try:
+            value, answer = pair
+            value = float(value)
+        except (TypeError, ValueError) as error:
+            raise OptionError(
+                f"the objective's value_and_grad() must return one number and the gradient: {error}"
+            ) from error
         self._answer = answer
         gradient = self._take("gradient", answer)
         if isfinite(value) and isfinite(gradient.dot(gradient)):
-            return float(value), gradient
+            return value, gradient
         self.non_finite_trials += 1
         return inf, gradient
 
