@@ -4,7 +4,8 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+import warnings
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from scipy.signal import lfilter
 
 import rnngen
 from rnngen.errors import DataError, OptionError
-from rnngen.fitting import crew
+from rnngen.fitting import crew, driver
 from rnngen.optim import METHODS
 
 QUICK = {"starts": 2, "threads": 1}
@@ -141,6 +142,28 @@ def test_a_search_finds_the_size_that_the_plant_needs():
     assert [sizes for sizes, _ in fitted.training.search] == [{"nx": 1}, {"nx": 3}]
 
 
+def test_a_builtin_gets_the_states_that_the_plant_needs_unless_they_are_given():
+    u = np.random.default_rng(0).normal(size=(600, 1))
+    y = sum(lfilter([0, 0.2], poles, u, axis=0) for poles in ([1, -1.7, 0.9], [1, -0.6, 0.9], [1, 0.9, 0.85]))
+    grown, given = (rnngen.fit("linear", u, y, sizes=sizes, **QUICK) for sizes in (None, {"nx": 3}))
+    assert [sizes for sizes, _ in grown.training.search] == [{"nx": 3}, {"nx": 6}]
+    assert error(grown, u, y) < 1e-3 < 0.3 < error(given, u, y)
+    assert (given.spec.sizes["nx"], given.training.search) == (3, ())
+
+
+def test_no_states_are_added_for_noise_or_curvature(model):
+    for fitted in (model, rnngen.fit("linear", *plant(0, noise=0.2), **QUICK)):
+        assert (fitted.spec.sizes["nx"], fitted.training.search) == (3, ())
+
+
+def test_with_no_time_at_all_the_model_is_still_near_the_linear_one():
+    u = np.random.default_rng(0).normal(size=(30_000, 1))
+    y = np.tanh(lfilter([0, 0.1], [1, -1.6, 0.9], u, axis=0))
+    hurried, linear = rnngen.fit("statespace", u, y, time_limit=1e-9), rnngen.fit("linear", u, y, **QUICK)
+    assert hurried.training.rmse < 1.1 * linear.training.rmse
+    assert "ended before it reached W, F, G" in hurried.training.warnings[0]
+
+
 def test_a_long_record_is_searched_in_part_and_trained_on_whole():
     fitted = rnngen.fit("linear", *plant(0, 60_000, curve=0, noise=0.05), **QUICK)
     assert error(fitted, *plant(1, curve=0, noise=0)) < 0.003
@@ -190,6 +213,44 @@ def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch):
     assert error(fitted, *plant(1)) < 0.2
 
 
+def test_ctrl_c_between_tasks_loses_nothing_but_a_second_one_raises(monkeypatch):
+    def interrupted(*arguments):
+        for _ in range(presses):
+            signal.raise_signal(signal.SIGINT)
+        return finish(*arguments)
+
+    finish = driver.finish
+    monkeypatch.setattr(driver, "finish", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        presses = 1
+        fitted = rnngen.fit("linear", *plant(0, curve=0), **QUICK)
+        presses = 2
+        with pytest.raises(KeyboardInterrupt):
+            rnngen.fit("linear", *plant(0), **QUICK)
+    finally:
+        assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert fitted.training.reason == "interrupted"
+    assert error(fitted, *plant(1, curve=0)) < 0.05
+
+
+def test_one_model_serves_threads_and_forked_children(model):
+    records = [(u, y[:20]) for u, y in map(plant, range(8))]
+    expected = [model.predict(*record) for record in records]
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(lambda record: model.predict(*record), records)), expected)
+
+    def child():
+        assert np.array_equal(model.predict(*records[0]), expected[0])
+        rnngen.fit(model, *plant(1), max_iter=2)
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of forking with threads
+        process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
 def test_progress_shows_only_when_asked_or_on_a_terminal(capsys):
     rnngen.fit("linear", *plant(0), **QUICK)
     assert capsys.readouterr().err == ""
@@ -203,6 +264,9 @@ def test_a_series_is_forecast_one_step_ahead_and_freely(tmp_path):
     fitted = rnngen.load(tmp_path / "a.rnn")
     assert fitted.forecast(series[:350], 50) == pytest.approx(series[350:], abs=1e-3)
     assert fitted.one_step(series)[300:] == pytest.approx(series[300:], abs=1e-3)
+    batch = series.reshape(2, 200, 1)
+    assert np.array_equal(fitted.one_step(batch)[1], fitted.one_step(batch[1]))
+    assert rnngen.fit("linear", y=batch, **QUICK).predict(y_init=batch).shape == batch.shape
     changed = series.copy()
     changed[10:] += 1
     assert np.array_equal(fitted.one_step(changed)[:11], fitted.one_step(series)[:11])
@@ -222,12 +286,45 @@ def test_a_series_is_forecast_one_step_ahead_and_freely(tmp_path):
         ({"y": np.full(400, np.nan)}, DataError, "no sample"),
         ({"u": np.full(400, np.nan)}, DataError, "step 0"),
         ({"u": np.zeros((1, 400)), "y": np.zeros((1, 400))}, DataError, "transpose"),
+        ({"u": np.zeros((1, 400))}, DataError, "u has shape .* transpose"),
+        ({"u": [np.zeros(5), np.zeros(0)], "y": [np.zeros(5), np.zeros(0)]}, DataError, "record 1 of y"),
+        ({"sample_weight": np.full(400, 1e200)}, DataError, "largest sample_weight"),
+        ({"y": pd.DataFrame({"level": np.full(400, np.nan)})}, DataError, "output level has no sample"),
+        ({"starts": 10**9}, OptionError, "at most 10,000"),
+        ({"l2": 10**400}, OptionError, "l2"),
+        ({"progress": "no"}, OptionError, "progress"),
+        ({"dtype": ""}, OptionError, "dtype"),
         ({"sample_weight": -np.ones(400)}, DataError, "negative"),
     ],
 )
 def test_mistakes_are_named(options, kind, words):
     with pytest.raises(kind, match=words):
         rnngen.fit("linear", **(dict(zip("uy", plant(0), strict=True)) | options))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_units_and_a_glitch_with_no_weight_do_not_matter(unit):
+    u, y = plant(0, curve=0)
+    glitched, weight = y * unit, np.ones(400)
+    glitched[70], weight[70] = 1e300, 0
+    fitted = rnngen.fit("linear", u * unit, glitched, sample_weight=weight, **QUICK)
+    assert np.std(fitted.predict(u * unit, y[:20] * unit) / unit - y) < 0.03 * y.std()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_refuses_values_that_would_overflow(model):
+    u, y = plant(0)
+    with pytest.raises(DataError, match=r"u is .* at step 0, column 0: .* too large"):
+        model.predict(u * 1e200)
+    with pytest.raises(DataError, match=r"y_init is .* too large"):
+        model.predict(u, y[:5] * 1e200)
+
+
+def test_a_constant_input_is_named():
+    frame = pd.DataFrame({"a": steps(0, 100), "b": 3.0, "p": steps(0, 100), "q": -steps(0, 100)})
+    (warning,) = rnngen.fit("linear", frame[["a", "b"]], frame[["p", "q"]], **QUICK).training.warnings
+    assert "constant in b," in warning
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 30])

@@ -68,7 +68,24 @@ def test_a_huber_loss_ignores_outliers_and_a_bound_holds():
 
 def test_a_spec_that_is_never_finite_says_so():
     with pytest.raises(DataError, match="no finite loss"):
-        fitted(LAG + RATE, record(0)[0] * 1e200, record(0)[1])
+        fitted(LAG + RATE.replace("gain * u", "gain * sqrt(-1 - u)"), *record(0))
+
+
+@pytest.mark.parametrize(
+    ("unit", "words"), [(1e200, "step 0, column 0: .* too large"), (1e-200, "too small")]
+)
+def test_units_that_cannot_be_squared_are_refused(unit, words):
+    u, y = record(0)
+    with pytest.raises(DataError, match=words):
+        fitted(LAG + RATE, u, y * unit)
+
+
+def test_very_many_records_are_searched_in_part_and_each_gets_its_state():
+    u, y = (np.concatenate(parts).reshape(-1, 10, 1) for parts in zip(*map(record, range(70)), strict=True))
+    model = fitted(LAG + RATE, u, y)
+    assert model.training.method == "lm"
+    assert model.training.rmse < 1
+    assert model.parameters["tau"] == pytest.approx(4, rel=0.003)
 
 
 @pytest.mark.parametrize("name", ["tanks", "emps", "ced"])

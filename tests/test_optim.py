@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import itertools
 import time
 from types import SimpleNamespace
 
@@ -287,6 +288,11 @@ def test_stopping_keeps_the_best_point(method, signal, reason):
         ({"lower": [0, 0, 0]}, "lower has 3 entries, but w has 2"),
         ({"fixed": [0, 2]}, "not indices"),
         ({"w": [0, np.nan]}, "NaN, first at entry 1"),
+        ({"w": np.array([1j, 0])}, "complex"),
+        ({"w": None}, "it is None"),
+        ({"w": [10**400, 0]}, "w must hold numbers"),
+        ({"target": np.nan}, "target must be"),
+        ({"method": "lbfgs", "memory": 10**9}, "memory may be at most"),
         ({"w": [[0, 1]]}, "must be flat"),
         ({"w": [1e200, 0]}, "not finite at the starting point"),
     ],
@@ -304,6 +310,20 @@ def test_missing_capabilities(wrap):
             minimize(bare, np.zeros(6), method)
     assert minimize(bare, np.zeros(6), "scg", curvature="finite-difference").success
     assert minimize(bare, np.zeros(6), "adam", max_iter=3).evaluations.gradients == 4
+
+
+@pytest.mark.parametrize("answer", [np.zeros(3), (np.zeros(3), np.zeros(3)), None])
+def test_an_answer_of_the_wrong_form_is_named(answer):
+    with pytest.raises(rnngen.Error, match=r"value_and_grad\(\) must return"):
+        minimize(only(quadratic(), "value", value_and_grad=lambda w: answer), np.zeros(3), "lbfgs")
+
+
+def test_adam_keeps_the_updates_of_an_iteration_that_time_cuts_short():
+    whole = quadratic()
+    objective = only(whole, "value", "value_and_grad", minibatches=lambda rng: itertools.repeat(whole))
+    result = minimize(objective, np.zeros(6), "adam", time_limit=0.2, steps=10**9)
+    assert (result.reason, result.nit) == ("time_limit", 1)
+    assert result.fun == whole.value(result.x) < result.history[0]
 
 
 def test_adam_on_penalized_minibatches():

@@ -81,7 +81,9 @@ class Given:
         samples = check_samples(spec, FLOAT64, u, y, self.weight, None)
         weight = np.where(np.isnan(samples.target), 0.0, 1.0 if samples.scale is None else samples.scale**2)
         if not (present := weight.any(axis=0)).all():
-            raise DataError(f"column {present.argmin()} of y has no sample that is present and has a weight")
+            column = int(present.argmin())
+            name = f"the output {self.output_names[column]}" if self.output_names else f"column {column} of y"
+            raise DataError(f"{name} has no sample that is present and has a weight")
         if not 1 / _MOST_WEIGHT <= weight.max() <= _MOST_WEIGHT:
             raise DataError(
                 f"the largest sample_weight is {weight.max():g}, but must be between "
@@ -142,9 +144,7 @@ def _records(data: Any, inputs: Any, outputs: Any, weight: Any, earlier: Model |
 
 def _from_arrays(u: Any, y: Any, weight: Any) -> Given:
     targets = _sequences(y, "y")
-    inputs = (
-        Sequences(targets.rows[:, :0], targets.lengths, targets.form) if u is None else _sequences(u, "u")
-    )
+    inputs = replace(targets, rows=targets.rows[:, :0]) if u is None else _sequences(u, "u")
     if not targets.rows.size or not all(targets.lengths):
         empty = f"record {targets.lengths.index(0)} of y" if targets.rows.size else "y"
         raise DataError(f"{empty} has no samples")

@@ -15,6 +15,8 @@ from rnngen.runtime.network import Network
 from rnngen.runtime.objective import Objective
 
 BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
+# Every start under way has two tapes. Past this size, steps are recomputed.
+_TAPE_BYTES = 1 << 27
 
 
 class Loss:
@@ -105,7 +107,7 @@ class Loss:
 
     def _against(self, y: Any) -> Objective:
         return self.network.objective(
-            self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads
+            self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads, memory=_TAPE_BYTES
         )
 
     def _shaped(self, rows: Array) -> Any:

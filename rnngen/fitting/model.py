@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -210,7 +211,7 @@ class Model:
                 return Sequences(np.empty((steps, 0)), [steps], "one")
             if measured is None:
                 raise DataError("say how many samples to predict, as in predict(100, y_init=y[:50])")
-            return Sequences(measured.rows[:, :0], measured.lengths, measured.form)
+            return replace(measured, rows=measured.rows[:, :0])
         if not width and getattr(u, "size", 0) > 0:
             raise DataError("this model has no inputs: give measured outputs as y or y_init, not as u")
         inputs = arrays.sequences(by_name(u, self.input_names, "u"), width, FLOAT64, "u")

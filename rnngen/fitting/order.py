@@ -35,7 +35,7 @@ def with_enough_states(
 ) -> tuple[Plan, dict[Plan, float]]:
     """The plan to go on with, and the validation error of each one tried, by `share` of the time limit."""
     crew, best, scores = search.crew, plan, dict[Plan, float]()
-    while plan.method == "lm" and plan.form and plan.form.writable and plan.validation:
+    while plan.method in ("lm", "lbfgs") and plan.form and plan.form.writable and plan.validation:
         began = monotonic()
         if not (found := search.run([plan], share, _TRIAL_STARTS)):
             break

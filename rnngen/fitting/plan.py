@@ -144,15 +144,17 @@ def make_plans(networks: Sequence[Network], data: Dataset, options: Options, con
 
 
 def resized(plan: Plan, network: Network, data: Dataset) -> Plan | None:
-    """The plan for a larger network on the same excerpt and folds, if `lm` still suits it."""
+    """The plan for a larger network on the same excerpt and folds, if its method still suits that."""
     form, spec = _linear_form(network), network.spec
-    if (
-        form is None
-        or _default_method(spec, form, data) != "lm"
-        or _size(spec, plan.excerpt) > _most_size(spec)
+    if form is None:
+        return None
+    if plan.method == "lm" and (
+        _default_method(spec, form, data) != "lm" or _size(spec, plan.excerpt) > _most_size(spec)
     ):
         return None
-    return _plan(network, form, "lm", data, plan.excerpt, plan.options, _search_seconds(plan.options), False)
+    return _plan(
+        network, form, plan.method, data, plan.excerpt, plan.options, _search_seconds(plan.options), False
+    )
 
 
 def _search_seconds(options: Options) -> float:

@@ -121,9 +121,10 @@ def _first_point(
         w *= np.exp(guesses * random.normal(0, 0.6, len(w)))
         w = np.clip(w, per_weight(spec, "lower"), per_weight(spec, "upper"))
     for _ in range(8):
-        if _checked_value(loss, x := first_states(loss, w)) < (
-            inf if spec.physical else 1e3 * loss.total_weight
-        ):
+        x = first_states(loss, w)
+        # adam never takes the gradient of the whole.
+        value = loss.value(x) if plan.method == "adam" else _checked_value(loss, x)
+        if value < (inf if spec.physical else 1e3 * loss.total_weight):
             break
         w = np.where(moving, (w + center) / 2, w)
     # Pulled all the way to zero, a hidden unit would lose its gradient and never come back.

@@ -8,7 +8,7 @@ import numpy as np
 from rnngen.errors import OptionError
 from rnngen.optim import options
 from rnngen.optim.objective import Array, Objective, offers, require
-from rnngen.optim.problem import Problem
+from rnngen.optim.problem import OutOfTime, Problem
 from rnngen.optim.run import ROUNDING, Reason, Run
 
 _MINIBATCH_STEPS = 20
@@ -40,7 +40,7 @@ def adam(
         steps = 1 if batches is None else _MINIBATCH_STEPS
     steps = options.count("steps", steps)
 
-    x, _, gradient = run.start()
+    x, _, gradient = run.start(with_gradient=batches is None)
     mean: Array = np.zeros(x.size)
     square: Array = np.zeros(x.size)
     updates = 0
@@ -50,7 +50,12 @@ def adam(
             if batches is not None:
                 if (batch := next(batches, None)) is None:
                     raise OptionError("the objective's minibatches() ended, but must be endless")
-                value, trial_gradient = problem.value_and_grad(trial, batch)
+                try:
+                    value, trial_gradient = problem.value_and_grad(trial, batch)
+                except OutOfTime:
+                    if trial is x:
+                        raise
+                    break  # The updates so far may have taken most of the time, so they are still judged.
                 if value == inf:
                     break
             step = rate / (1 + decay * updates)
@@ -64,7 +69,7 @@ def adam(
                 if value == inf:
                     break
         if batches is not None and value < inf:
-            value = problem.value(trial)
+            value = problem.value(trial, even_late=True)
 
         if value == inf:
             # The moments led here, or hold an exploded gradient: forget them.

@@ -97,10 +97,10 @@ class Problem:
             direction[self.box.blocks(x, direction)] = 0.0
         return direction
 
-    def value(self, x: Array) -> float:
+    def value(self, x: Array, even_late: bool = False) -> float:
         """The value, or infinity if it is not finite, so that comparisons reject it."""
-        if perf_counter() > self.deadline:
-            raise OutOfTime
+        if not even_late:
+            self._check_time()
         self.evaluations.values += 1
         answer = self.objective.value(self.whole(x))
         try:
@@ -114,8 +114,7 @@ class Problem:
 
     def value_and_grad(self, x: Array, minibatch: Objective | None = None) -> tuple[float, Array]:
         """As `value`; a gradient that is not finite also makes the value infinite."""
-        if perf_counter() > self.deadline:
-            raise OutOfTime
+        self._check_time()
         self.evaluations.gradients += 1
         pair = (self.objective if minibatch is None else minibatch).value_and_grad(self.whole(x))
         try:
@@ -137,8 +136,7 @@ class Problem:
         multiply = require(self.objective, name, advice)
 
         def product(x: Array, v: Array) -> Array:
-            if perf_counter() > self.deadline:
-                raise OutOfTime
+            self._check_time()
             self.evaluations.products += 1
             if self._moving is None:
                 return self._take(name, multiply(x, v))
@@ -155,8 +153,7 @@ class Problem:
         )
 
         def matrix(x: Array) -> Array:
-            if perf_counter() > self.deadline:
-                raise OutOfTime
+            self._check_time()
             self.evaluations.matrices += 1
             whole = build(self.whole(x))
             if whole.shape != self._whole.shape * 2:
@@ -171,6 +168,10 @@ class Problem:
             return None
         self.evaluations.gradients += 1
         return self._take("crossed_gradient", crossed(self.whole(x), self.whole(trial)))
+
+    def _check_time(self) -> None:
+        if perf_counter() > self.deadline:
+            raise OutOfTime
 
     def _take(self, name: str, answer: ArrayLike) -> Array:
         # A copy, since an objective may reuse its output buffer.

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from math import inf, sqrt
+from math import inf, nan, sqrt
 from time import perf_counter
 
 import numpy as np
@@ -117,10 +117,10 @@ class Run:
         self._recent: deque[float] = deque(maxlen=WINDOW + 1)
         self._non_finite: deque[int] = deque([0], maxlen=WINDOW + 1)
 
-    def start(self) -> tuple[Array, float, Array]:
-        """The first point, its value and its gradient."""
+    def start(self, with_gradient: bool = True) -> tuple[Array, float, Array]:
+        """The first point, its value and its gradient, which is NaN if it is not wanted."""
         problem, x = self._problem, self._x
-        value, gradient = problem.value_and_grad(x)
+        value, gradient = problem.value_and_grad(x) if with_gradient else (problem.value(x), x * nan)
         if value == inf:
             raise DataError(
                 "the objective or its gradient is not finite at the starting point: "
