@@ -137,7 +137,8 @@ def _noise(plan: Plan, loss: Loss, point: Point, rung: Rung) -> float:
         return square * span if point.trained and square < inf else 0.0
     unit = loss.total_weight / np.count_nonzero(loss.data.weight)
     if plan.is_linear(rung):
-        return float(min(square * span, unit * (span if point.trained else _FIRST_LINEAR_NOISE)))
+        # A first guess may owe its small error to a spare slow pole, which must meet the full barrier.
+        return float(min(square * span, unit * span) if point.trained else unit * _FIRST_LINEAR_NOISE)
     # If it could rise, a penalty that made the errors large would be justified by them.
     return float(min(square * span, point.noise or unit * (span if point.trained else _FIRST_NOISE)))
 
@@ -161,7 +162,8 @@ def _penalised(
         objective = Penalized(objective, l1=np.append(np.full(spec.n_weights, options.l1), states))
     if plan.form is not None and noise > 0:
         # Among few independent samples, the barrier would outweigh the data.
-        weight = min(noise, _BARRIER_SHARE * loss.total_weight * error_of(loss, point.x) ** 2) or noise
+        error = error_of(loss, point.x) if point.trained else 1.0
+        weight = min(noise, _BARRIER_SHARE * loss.total_weight * error**2) or noise
         barrier = PoleBarrier(objective, plan.form, weight, max(loss.data.lengths))
         # A model that came unstable from elsewhere goes on as it is.
         objective = barrier if barrier.penalty(point.x) < inf else objective
