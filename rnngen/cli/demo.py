@@ -1,4 +1,9 @@
-"""Compare hybrid and Moller's scaled conjugate gradients on two generated tasks."""
+"""Compare hybrid and Moller's scaled conjugate gradients on two generated tasks.
+
+Both methods train small recurrent networks from the same weights, on a nonlinear plant and on the Lorenz
+series. It prints their final errors and which one wins, and draws their error curves. The defaults take
+about 15 seconds.
+"""
 
 import argparse
 from pathlib import Path
