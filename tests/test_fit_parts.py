@@ -4,12 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import rnngen
 from rnngen import spec as specs
 from rnngen.fitting import cuts
 from rnngen.fitting.affine import affine_form
 from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.finish import prior_of
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import Options, make_plans
 from rnngen.fitting.poles import PoleBarrier
@@ -99,6 +101,19 @@ def test_the_pole_barrier_has_the_right_slope_and_forbids_growth():
         assert (barrier.value(form.write(x, np.diag([pole, 0.5, 0.2, 0, 0])[:4])) < np.inf) == allowed
     nonlinear = rnngen.compile("grnn")
     assert affine_form(nonlinear, nonlinear.init(), np.arange(nonlinear.n_weights)) is None
+
+
+def test_the_state_prior_allows_for_smooth_errors_but_keeps_a_first_order_correlation():
+    net, steps = rnngen.compile("linear"), 20_000
+    white = np.random.default_rng(0).normal(size=(steps, 1))
+
+    def correlation(y):
+        loss = Loss(net, Dataset(0 * y, y, np.ones(y.shape), [steps]), 1)
+        return prior_of(loss, np.zeros(net.n_weights + net.n_state)).correlation[0]
+
+    assert correlation(lfilter([1], [1, -0.9], white, axis=0)) == pytest.approx(0.9, abs=0.01)
+    slow = np.sin(0.01 * np.arange(steps))[:, None]
+    assert correlation(slow) == pytest.approx(np.cos(0.64) ** (1 / 64), abs=1e-4)
 
 
 def test_the_folds_hold_out_each_sample_once_but_never_the_first():

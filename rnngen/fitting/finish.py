@@ -28,6 +28,7 @@ _SAFE_RATIO = 2.0
 # A candidate is in a poor minimum if its error is this share above the lowest.
 _POOR = 0.25
 _PRIOR_STATES = 48
+_LAGS, _MOST_LAGGED = (4, 16, 64), 100_000
 # This many first samples of a record may together weigh this many times the whole of it.
 _PINNED, _MOST_PIN = 20, 100
 _MOST_ESTIMATED_STATES, _HEAD = 16, 100
@@ -106,9 +107,15 @@ def finish(
 
 def prior_of(loss: Loss, x: Array) -> StatePrior:
     states = loss.typical_states(x, _PRIOR_STATES)
-    return StatePrior(
-        states[np.isfinite(states).all(axis=1)], *residual_statistics(loss.errors(x), loss.data.weight)
-    )
+    errors, weight = loss.errors(x), loss.data.weight
+    noise, correlation = residual_statistics(errors, weight)
+    # Smooth errors move further over many samples than their single steps suggest. A state that was
+    # estimated without allowing for that would follow them.
+    errors, weight = errors[:_MOST_LAGGED], weight[:_MOST_LAGGED]
+    for lag in _LAGS:
+        later = residual_statistics(errors, weight, lag)[1]
+        correlation = np.where(later > 0.5, np.minimum(correlation, np.abs(later) ** (1 / lag)), correlation)
+    return StatePrior(states[np.isfinite(states).all(axis=1)], noise, correlation)
 
 
 def with_states(loss: Loss, w: Array, default: Array, prior: StatePrior | None) -> Array:

@@ -46,7 +46,7 @@ class StatePrior:
 
     states: Array  # (count, n_state): some that the training records passed through
     noise: Array  # each output's RMS residual
-    correlation: Array  # of each output's residuals, one sample apart
+    correlation: Array  # for each output: the share of a residual that carries over to the next sample
 
 
 @dataclass(frozen=True, eq=False)

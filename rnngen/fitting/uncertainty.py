@@ -16,12 +16,12 @@ _TANGLED = 0.9999
 _MOST_NAMES = 12
 
 
-def residual_statistics(errors: Array, weight: Array) -> tuple[Array, Array]:
-    """Each output's weighted RMS error, and the correlation of its errors one sample apart."""
+def residual_statistics(errors: Array, weight: Array, lag: int = 1) -> tuple[Array, Array]:
+    """Each output's weighted RMS error, and the correlation of its errors `lag` samples apart."""
     scaled = errors * np.sqrt(weight)
     energy = np.square(scaled).sum(axis=0)
-    now, before = scaled[1:], scaled[:-1]
-    pairs = (weight[1:] > 0) & (weight[:-1] > 0)
+    now, before = scaled[lag:], scaled[:-lag]
+    pairs = (weight[lag:] > 0) & (weight[:-lag] > 0)
     shared = (pairs * (now**2 + before**2)).sum(axis=0) / 2
     return np.sqrt(energy / weight.sum(axis=0)), (now * before).sum(axis=0) / np.where(shared > 0, shared, 1)
 
