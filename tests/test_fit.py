@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 import rnngen
 from rnngen.errors import DataError, OptionError
-from rnngen.fitting import crew, driver
+from rnngen.fitting import StatePrior, crew, driver
 from rnngen.optim import METHODS
 
 QUICK = {"starts": 2, "threads": 1}
@@ -47,6 +47,16 @@ def test_it_learns_what_a_linear_model_cannot(model):
     linear = rnngen.fit("linear", *plant(0), **QUICK)
     assert error(model, u, y) < 0.05 < 0.2 < error(linear, u, y)
     assert np.abs(model.predict(3 * (u - 50) + 50) - 3e4).max() < 5e4
+
+
+def test_what_y_init_cannot_show_is_taken_from_the_training_start_only_if_that_fits():
+    net = rnngen.compile("linear")
+    zeros = net.unpack(np.zeros(net.n_weights))
+    w = net.pack(zeros | {"A": np.eye(3), "C": [[1, 0, 0]]})
+    prior = StatePrior(np.vstack([np.eye(3), -np.eye(3)]), np.array([0.01]), np.zeros(1))
+    known = rnngen.Model(net, w, state=[1, 1, 1], prior=prior)
+    assert known.initial_state(np.zeros(9), np.full(9, 1.005)) == pytest.approx([1.005, 1, 1], abs=1e-4)
+    assert known.initial_state(np.zeros(9), np.full(9, 0.5)) == pytest.approx([0.5, 0, 0], abs=1e-4)
 
 
 def test_the_training_record_is_true(model):

@@ -6,6 +6,8 @@ Derivatives are finite differences: predicting then needs no kernel but the simu
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rnngen.fitting.parts import StatePrior
@@ -20,6 +22,12 @@ _STARTS, _ITERATIONS = 3, 40
 # A new record may start outside the cloud of training states: widen it, and give it some thickness.
 _WIDENING, _THICKNESS = 2.0, 0.03
 _NOISE_WITHOUT_PRIOR = 1e-3
+
+
+class _Estimate(NamedTuple):
+    cost: float
+    z: Array
+    freedom: float  # the log determinant of the cost's curvature: what a free state gains by chance
 
 
 def estimate_state(
@@ -45,36 +53,51 @@ def estimate_state(
     now, before, carried, spread = _whitening(y, prior, rounding)
     targets = y.astype(network.dtype)
 
-    def residuals(z: Array) -> Array:
+    def misfit(z: Array) -> Array:
         errors = (network.simulate(w, u, center + basis @ z, y=targets) - y).ravel()
-        return np.concatenate([(errors[now] - carried * errors[before]) / spread, z])
+        return np.asarray((errors[now] - carried * errors[before]) / spread)
 
-    def cost(z: Array) -> float:
-        total = float(np.square(residuals(z)).sum())
+    def cost(z: Array, expected: Array | float = 0.0) -> float:
+        total = float(np.square(misfit(z)).sum() + np.square(z - expected).sum())
         return total if total < np.inf else np.inf
 
-    def descend(z: Array) -> tuple[float, Array]:
-        lowest, step = cost(z), rounding**0.5
+    def slopes_at(z: Array) -> tuple[Array, Array]:
+        """The misfit, and its derivatives above those of the prior's term."""
+        here, step, unit = misfit(z), rounding**0.5, np.eye(len(z))
+        return here, np.vstack(
+            [np.column_stack([(misfit(z + step * move) - here) / step for move in unit]), unit]
+        )
+
+    def descend(z: Array, expected: Array | float = 0.0) -> _Estimate:
+        lowest = cost(z, expected)
         for _ in range(_ITERATIONS):
-            here = residuals(z)
-            slopes = np.column_stack([(residuals(z + move) - here) / step for move in step * np.eye(len(z))])
+            here, slopes = slopes_at(z)
             if not np.isfinite(slopes).all():
-                break
-            move = np.linalg.lstsq(slopes, -here, rcond=None)[0]
+                return _Estimate(lowest, z, 0.0)
+            move, _, _, strengths = np.linalg.lstsq(slopes, -np.append(here, z - expected), rcond=None)
             trials = (z + move * 0.25**halving for halving in range(8))
-            better = next(((value, trial) for trial in trials if (value := cost(trial)) < lowest), None)
+            better = next(
+                ((value, trial) for trial in trials if (value := cost(trial, expected)) < lowest), None
+            )
             if better is None:
                 break
             gain, (lowest, z) = lowest - better[0], better
             if gain < 1e-3 * (1 + lowest):
                 break
-        return lowest, z
+        return _Estimate(lowest, z, 2 * float(np.log(strengths).sum()))
 
     with np.errstate(all="ignore"):
-        known = np.linalg.lstsq(basis, (np.vstack([default, center, prior.states]) - center).T, rcond=None)[0]
-        ranked = sorted(known.T, key=cost)
-        lowest, z = min((descend(z) for z in ranked[: 1 if wide else _STARTS]), key=lambda found: found[0])
-    return np.asarray(center + basis @ z) if np.isfinite(lowest) else default
+        known = np.linalg.lstsq(basis, (np.vstack([default, center, prior.states]) - center).T, rcond=None)[
+            0
+        ].T
+        best = min(
+            map(descend, sorted(known, key=cost)[: 1 if wide else _STARTS]), key=lambda each: each.cost
+        )
+        # Experiments often start alike. If the samples make that the likelier story, what they do not show
+        # is taken from the default state, not from the middle of the cloud.
+        if len(prior.states) > 1 and cost(known[0], known[0]) < best.cost + best.freedom:
+            best = descend(known[0], known[0])
+    return np.asarray(center + basis @ best.z) if np.isfinite(best.cost) else default
 
 
 def _directions(states: Array) -> tuple[Array, Array]:
