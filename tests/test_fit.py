@@ -39,7 +39,7 @@ def error(model, u, y, known=20):
 
 @pytest.fixture(scope="module")
 def model():
-    return rnngen.fit("statespace", *plant(0), starts=4)
+    return rnngen.fit("statespace", *plant(0))
 
 
 def test_it_learns_what_a_linear_model_cannot(model):
@@ -65,7 +65,7 @@ def test_the_training_record_is_true(model):
     assert training.rmse == pytest.approx(np.sqrt(np.mean((model.predict(u) - y) ** 2)))
     assert training.history[-1] == pytest.approx(training.rmse[0] / y.std(), rel=1e-3)
     assert training.rmse < training.validation_rmse < 0.1 * y.std()
-    assert (training.method, training.starts) == ("lm", 4)
+    assert (training.method, training.starts) == ("lm", 12)
 
 
 @pytest.mark.parametrize("seed", range(2))
