@@ -1,8 +1,8 @@
 """What every optimiser promises: convergence, constraints, rejected trials, stopping and errors."""
 
+import itertools
 import subprocess
 import sys
-import itertools
 import time
 from types import SimpleNamespace
 

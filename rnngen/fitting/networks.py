@@ -64,7 +64,11 @@ def state_size(source: Any, sizes: Any, spec: Spec) -> str | None:
     if not (isinstance(source, str) and source in specs.builtin_names()):
         return None
     for name, size in spec.sizes.items():
-        if size == spec.n_state and name not in (sizes or {}) and _doubled(spec, name).n_state == 2 * size:
+        if (
+            size == spec.n_state
+            and name not in ("nu", "ny", *(sizes or {}))
+            and _doubled(spec, name).n_state == 2 * size
+        ):
             return name
     return None
 
