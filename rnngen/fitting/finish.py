@@ -25,7 +25,10 @@ from rnngen.runtime.arrays import Array
 _FINALISTS = 6
 # The expected error over the training error, beyond which a model is overfitting.
 _SAFE_RATIO = 2.0
+# A candidate is in a poor minimum if its error is this share above the lowest.
+_POOR = 0.25
 _PRIOR_STATES = 48
+_LAGS, _MOST_LAGGED = (4, 16, 64), 100_000
 # This many first samples of a record may together weigh this many times the whole of it.
 _PINNED, _MOST_PIN = 20, 100
 _MOST_ESTIMATED_STATES, _HEAD = 16, 100
@@ -46,7 +49,12 @@ def finish(
     loss = Loss(plan.network, data, crew.threads)
     count = _FINALISTS if plan.excerpt is data else 1
     rung, points = replace(plan.rungs[verdict.rung], rate=plan.rungs[-1].rate), []
-    for candidate in verdict.ranked:
+    ranked = verdict.ranked
+    if plan.excerpt is not data:
+        # The rest of the data will settle how a model extrapolates, but will not lift it from a poor minimum.
+        lowest = min(candidate.error for candidate in ranked)
+        ranked = sorted(ranked, key=lambda candidate: candidate.error - lowest > _POOR * abs(lowest))
+    for candidate in ranked:
         point = candidate.point
         if plan.excerpt is not data:
             prior = prior_of(Loss(plan.network, plan.excerpt, 1), point.x)
@@ -79,7 +87,12 @@ def finish(
             else plan.options.max_iter - len(point.history)
         )
         return _train(
-            plan, Loss(plan.network, data, threads), point, rung, to_the_end, crew.allowance(most, deadline)
+            plan.for_all_data(),
+            Loss(plan.network, data, threads),
+            point,
+            rung,
+            to_the_end,
+            crew.allowance(most, deadline),
         )
 
     trained = crew.run("training", [partial(task, point) for point in points])
@@ -94,9 +107,15 @@ def finish(
 
 def prior_of(loss: Loss, x: Array) -> StatePrior:
     states = loss.typical_states(x, _PRIOR_STATES)
-    return StatePrior(
-        states[np.isfinite(states).all(axis=1)], *residual_statistics(loss.errors(x), loss.data.weight)
-    )
+    errors, weight = loss.errors(x), loss.data.weight
+    noise, correlation = residual_statistics(errors, weight)
+    # Smooth errors move further over many samples than their single steps suggest. A state that was
+    # estimated without allowing for that would follow them.
+    errors, weight = errors[:_MOST_LAGGED], weight[:_MOST_LAGGED]
+    for lag in _LAGS:
+        later = residual_statistics(errors, weight, lag)[1]
+        correlation = np.where(later > 0.5, np.minimum(correlation, np.abs(later) ** (1 / lag)), correlation)
+    return StatePrior(states[np.isfinite(states).all(axis=1)], noise, correlation)
 
 
 def with_states(loss: Loss, w: Array, default: Array, prior: StatePrior | None) -> Array:
@@ -124,15 +143,23 @@ def _train(plan: Plan, loss: Loss, point: Point, rung: Rung, to_the_end: bool, a
             allowance=allowance,
             goal=goal,
         )
+        if (
+            plan.method == "lbfgs"
+            and len(loss.data.lengths) > _MOST_ESTIMATED_STATES
+            and plan.excerpt is not loss.data
+        ):
+            # The initial states are only guesses so far, and the weights must not make up for them.
+            point = run(point, rung=replace(rung, stage=-1), noise=point.noise, share=0.5)
         if not to_the_end:
             return replace(run(point, noise=point.noise), reason=allowance.exhausted or "validation")
+        rounding = 1e-14 * np.nanmax(np.abs(loss.data.y))
         while True:
             before = error_of(goal, point.x)
             point = run(point)
             if reason := allowance.exhausted:
                 return replace(point, reason=reason)
             least = _LEAST_GAIN * (1e-4 if plan.network.spec.physical else 1) * abs(before)
-            if before - error_of(goal, point.x) <= least + 1e-14:
+            if before - error_of(goal, point.x) <= least + rounding:
                 return replace(point, reason="converged")
     return replace(point, reason="non-finite")
 

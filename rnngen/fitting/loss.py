@@ -15,6 +15,8 @@ from rnngen.runtime.network import Network
 from rnngen.runtime.objective import Objective
 
 BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
+# Every start under way has two tapes. Past this size, steps are recomputed.
+_TAPE_BYTES = 1 << 27
 
 
 class Loss:
@@ -29,7 +31,7 @@ class Loss:
         self._anchor: tuple[bytes, Array] = b"", data.y
         objective = self._against(self._y)
         self._objective, self._last = objective, (b"", 0.0)
-        self.hvp, self.gnvp, self.normal_matrix = objective.hvp, objective.gnvp, objective.normal_matrix
+        self.hvp, self.normal_matrix = objective.hvp, objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
         # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
         self.crossed_gradient = None if self._fed or network.spec.losses else self._crossed_gradient
@@ -105,7 +107,7 @@ class Loss:
 
     def _against(self, y: Any) -> Objective:
         return self.network.objective(
-            self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads
+            self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads, memory=_TAPE_BYTES
         )
 
     def _shaped(self, rows: Array) -> Any:
