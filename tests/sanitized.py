@@ -32,7 +32,7 @@ from rnngen.export.source import Sources
 from rnngen.oracle import Problem
 from rnngen.runtime.kernels import Kernels
 from rnngen.spec import parse
-from rnngen.spec.horizon import reads_targets
+from rnngen.spec.targets import reads_targets
 
 SANITIZE = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 # Python frees little at exit, and a stack trace for each of NumPy's arrays would cost more than the kernels.

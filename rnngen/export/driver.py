@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +37,7 @@ def export(
     **options: Any,
 ) -> Report:
     """`Model.export` describes the arguments."""
+    folder = files.checked_path(folder)
     name = check_name(model.spec.name if name is None else name)
     real = (model.network.dtype if dtype is None else arrays.real_type(dtype)).name
     if options and learn is None:
@@ -47,7 +47,7 @@ def export(
     if drift_steps is not None:
         drift_steps = checked.count("drift_steps", drift_steps, least=0)
     for end in _TEMPLATES:
-        files.spare_others(Path(folder, name + end), MARK, "an export")
+        files.spare_others(folder / f"{name}{end}", MARK, "an export")
 
     given = None if u is None else _typical_inputs(model, u)
     inputs = probe(model, STEPS, given)
@@ -68,7 +68,7 @@ def export(
         drift_steps = max(min(_DRIFT_STEPS, affordable), _FEWEST_DRIFT_STEPS)
     drift = _drift(model, drift_steps, given, notes) if real == "float32" and drift_steps else None
 
-    paths = {Path(folder, file): text for file, text in texts.items()}
+    paths = {folder / file: text for file, text in texts.items()}
     files.write_together(paths)
     return replace(needs, files=tuple(paths), drift=drift, notes=tuple(notes))
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnngen.fitting.series import hears_targets
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
+from rnngen.spec.targets import hears_targets
 
 _MOST_ENTRIES = 1000
 _TOLERANCE = 1e-4

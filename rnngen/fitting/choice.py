@@ -15,9 +15,9 @@ import numpy as np
 from rnngen.fitting import cuts
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.plan import Plan
-from rnngen.fitting.series import hears_targets
 from rnngen.fitting.start import Candidate
 from rnngen.runtime.arrays import Array
+from rnngen.spec.targets import hears_targets
 
 _SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
 _NEAR_INPUTS = 2

@@ -10,11 +10,11 @@ import numpy as np
 from rnngen.errors import DataError, OptionError
 from rnngen.fitting.model import FLOAT64, Model, by_name
 from rnngen.fitting.parts import Scaling
-from rnngen.fitting.series import hears_targets
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.samples import check_samples
 from rnngen.spec.model import Spec
+from rnngen.spec.targets import hears_targets
 
 _MOST_SPECTRUM_STEPS = 16384
 _MOST_WEIGHT = 1e24

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from rnngen.fitting.loss import Loss, steps_per_sweep
-from rnngen.fitting.plan import Plan, Rung, per_weight
+from rnngen.fitting.plan import Plan, Rung
 from rnngen.fitting.poles import PoleBarrier
 from rnngen.optim import Penalized, Progress, minimize
 from rnngen.runtime.arrays import Array
+from rnngen.runtime.weights import per_weight
 
 # A run has levelled off when its last few steps gained less than this share.
 _LEVEL, _PHYSICAL_LEVEL = 1e-3, 1e-7

@@ -85,7 +85,7 @@ def fit(
     scaled = balanced(networks[0].spec, raw.scaled(*scalings, networks[0].dtype))
     plans = make_plans(networks, scaled, options, continued=earlier is not None)
     for plan in plans:
-        compile_kernels(plan.network, [plan.excerpt, scaled], plan.method)
+        compile_kernels(plan.network, [plan.excerpt, scaled], plan.method, options.threads)
 
     with crew_for(options.threads, options.time_limit, progress) as crew, np.errstate(all="ignore"):
         begun = resumed = None

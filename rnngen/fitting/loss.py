@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from rnngen.fitting.dataset import Dataset, correlation_span
-from rnngen.fitting.series import hears_targets
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.objective import Objective
+from rnngen.runtime.shards import run_all
+from rnngen.spec.targets import hears_targets
 
 BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
 # Every start under way has two tapes. Past this size, steps are recomputed.
@@ -178,25 +180,26 @@ class _Batch:
         return self._windows.value_and_grad(self._chosen, x)
 
 
-def compile_kernels(network: Network, datasets: list[Dataset], method: str) -> None:
+def compile_kernels(network: Network, datasets: list[Dataset], method: str, threads: int) -> None:
     """Makes each call of training on records like these, but one sample long: the clock starts afterwards."""
     shapes = {(network.kernels.suits_batch(data.lengths), bool(np.isnan(data.y).any())) for data in datasets}
-    for batch, missing in (
-        shapes | {(False, True)} if hears_targets(network.spec) else shapes | {(False, False)}
-    ):
+    shapes.add((False, hears_targets(network.spec)))
+    # The slowest to compile come first.
+    calls: list[Callable[[Loss, Array], object]] = [Loss.value_and_grad, Loss.outputs]
+    if method == "lm" or network.spec.physical:
+        calls.insert(0, lambda loss, x: loss.normal_matrix(x))
+    if method == "adam":
+        calls.append(lambda loss, x: next(loss.minibatches(np.random.default_rng(0))).value(x))
+    elif method in ("scg", "hybrid-scg", "newton-cg"):
+        calls.insert(0, lambda loss, x: loss.hvp(x, x))
+
+    def run(task: tuple[Callable[[Loss, Array], object], tuple[bool, bool]]) -> None:
+        call, (batch, missing) = task
         count = BATCH_SIZE if batch else 1
         y = np.full((count, network.n_outputs), np.nan if missing else 0.0)
-        loss = Loss(
-            network, Dataset(np.zeros((count, network.n_inputs)), y, np.ones(y.shape), [1] * count), 1
-        )
-        x = np.append(network.init(0), np.zeros(count * network.n_state))
+        data = Dataset(np.zeros((count, network.n_inputs)), y, np.ones(y.shape), [1] * count)
         with np.errstate(all="ignore"):
-            loss.outputs(x)
-            loss.value_and_grad(x)
-            if method == "adam":
-                next(loss.minibatches(np.random.default_rng(0))).value(x)
-            elif method in ("scg", "hybrid-scg", "newton-cg"):
-                loss.hvp(x, x)
-            if method == "lm" or network.spec.physical:
-                loss.normal_matrix(x)
+            call(Loss(network, data, 1), np.append(network.init(0), np.zeros(count * network.n_state)))
+
+    run_all(run, list(product(calls, shapes)), threads)
     import scipy.optimize  # noqa: F401  (loading it is no part of training either)

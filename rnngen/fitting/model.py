@@ -15,12 +15,12 @@ from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
 from rnngen.fitting.initial import estimate_state
 from rnngen.fitting.parts import Scaling, StatePrior, Training
-from rnngen.fitting.series import hears_targets
 from rnngen.optim import options
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
 from rnngen.spec.model import Spec
+from rnngen.spec.targets import hears_targets
 
 if TYPE_CHECKING:
     from rnngen.bridges.linear import Linearization

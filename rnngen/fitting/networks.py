@@ -11,11 +11,12 @@ from rnngen import spec as specs
 from rnngen.errors import OptionError
 from rnngen.fitting.dataset import Given
 from rnngen.fitting.model import Model
-from rnngen.fitting.series import fed_with_targets, hears_targets
+from rnngen.fitting.series import fed_with_targets
 from rnngen.runtime.arrays import real_type
 from rnngen.runtime.network import Network
 from rnngen.spec.document import Document
 from rnngen.spec.model import Spec
+from rnngen.spec.targets import hears_targets
 
 _MOST_COMBINATIONS = 256
 

@@ -52,7 +52,7 @@ def with_enough_states(
                 if (grown := resized(plan, next(larger), search.data)) is None:
                     break
                 plan = grown
-                compile_kernels(plan.network, [plan.excerpt, search.data], plan.method)
+                compile_kernels(plan.network, [plan.excerpt, search.data], plan.method, plan.options.threads)
         except BuildError:
             # Ctrl-C at a terminal also reaches the compiler.
             if not crew.interrupt.is_set():

@@ -23,7 +23,7 @@ from rnngen.optim import options as checks
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.shards import thread_count
-from rnngen.runtime.weights import per_weight as per_weight
+from rnngen.runtime.weights import per_weight
 from rnngen.spec.model import Spec
 
 _STRONGEST, _WEAKEST = 64.0, 1 / 64

@@ -2,22 +2,7 @@
 
 from __future__ import annotations
 
-from rnngen.spec.graph import needs_first, operands_of
-from rnngen.spec.model import Name, Spec, Taps, Target
-
-
-def hears_targets(spec: Spec) -> bool:
-    """Whether an output depends on a target, as opposed to the loss alone."""
-    equations = {equation.name: equation.value for equation in spec.equations}
-    seen, pending = set(spec.outputs), list(spec.outputs)
-    while pending:
-        for node in needs_first([equations[pending.pop()]], operands_of):
-            if isinstance(node, Target):
-                return True
-            if isinstance(node, Name | Taps) and node.name in equations and node.name not in seen:
-                seen.add(node.name)
-                pending.append(node.name)
-    return False
+from rnngen.spec.model import Spec
 
 
 def fed_with_targets(spec: Spec) -> str | None:

@@ -17,9 +17,10 @@ from rnngen.errors import DataError
 from rnngen.fitting import affine, cuts
 from rnngen.fitting.descent import Allowance, Point, descend, error_of
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.plan import Plan, per_weight
+from rnngen.fitting.plan import Plan
 from rnngen.optim.blas import one_thread
 from rnngen.runtime.arrays import Array
+from rnngen.runtime.weights import per_weight
 
 _HORIZONS = (15, 6, 30, 10)
 # The penalty pulls a random weight towards this share of its first value.
@@ -45,7 +46,7 @@ class Candidate:
 def run_remotely(
     plan: Plan, number: int, given: Array | None, iterations: float, seconds: float
 ) -> list[Candidate]:
-    compile_kernels(plan.network, [plan.excerpt], plan.method)
+    compile_kernels(plan.network, [plan.excerpt], plan.method, 1)
     with one_thread():
         return run_start(plan, number, given, Allowance(iterations, monotonic() + seconds), 1)
 

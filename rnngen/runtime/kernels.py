@@ -13,8 +13,9 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.cache import PREFIX, Library, load_library
 from rnngen.runtime.padding import padded_lengths
 from rnngen.runtime.pieces import FEWEST_STEPS, Pieces, cut_into_pieces
-from rnngen.spec.horizon import horizon_of, reads_targets
+from rnngen.spec.horizon import horizon_of
 from rnngen.spec.model import Spec
+from rnngen.spec.targets import reads_targets
 
 if TYPE_CHECKING:
     from rnngen.codegen.source import Source

@@ -4,21 +4,13 @@ from rnngen.spec.graph import Loop, needs_first, operands_of
 from rnngen.spec.model import Call, Expr, Name, Number, Spec, Taps, Target
 
 
-def _expressions(spec: Spec) -> list[Expr]:
-    return needs_first([*(equation.value for equation in spec.equations), *spec.losses.values()], operands_of)
-
-
-def reads_targets(spec: Spec) -> bool:
-    return any(isinstance(expr, Target) for expr in _expressions(spec))
-
-
 def horizon_of(spec: Spec, complete: bool) -> int | None:
     """The steps after which the initial state is forgotten, without a trace; None if that may never be.
 
     `complete` promises that no output stands in for a target.
     """
     values = {equation.name: equation.value for equation in spec.equations}
-    expressions = _expressions(spec)
+    expressions = needs_first([*values.values(), *spec.losses.values()], operands_of)
     # A state that is not the true one could meet a pole, and a NaN is not forgotten.
     if any(map(_has_pole, expressions)):
         return None

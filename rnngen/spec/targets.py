@@ -1,0 +1,27 @@
+"""Takes a spec; gives whether it reads the measured outputs."""
+
+from collections.abc import Iterable
+
+from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.model import Expr, Name, Spec, Taps, Target
+
+
+def hears_targets(spec: Spec) -> bool:
+    """Whether an output depends on a target, at once or later."""
+    return _reach_a_target(spec, ())
+
+
+def reads_targets(spec: Spec) -> bool:
+    """Whether an output does, or a loss of the spec's own."""
+    return _reach_a_target(spec, spec.losses.values())
+
+
+def _reach_a_target(spec: Spec, losses: Iterable[Expr]) -> bool:
+    unseen = {equation.name: equation.value for equation in spec.equations}
+    pending = [*losses, *(unseen.pop(name) for name in spec.outputs)]
+    while pending:
+        nodes = needs_first(pending, operands_of)
+        if any(isinstance(node, Target) for node in nodes):
+            return True
+        pending = [unseen.pop(x.name) for x in nodes if isinstance(x, Name | Taps) and x.name in unseen]
+    return False
