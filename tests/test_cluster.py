@@ -44,6 +44,7 @@ def test_a_process_pool_gives_the_same_model(data, local):
     assert np.array_equal(model.w, local.w)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_model_when_a_worker_is_killed(data, local, tmp_path):
     distributed = pytest.importorskip("distributed")
 

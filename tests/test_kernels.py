@@ -58,6 +58,10 @@ RANDOM = [f"random{seed}" for seed in range(6)]
 SPECS = {"edges": EDGES, **{name: random_spec(seed) for seed, name in enumerate(RANDOM)}}
 
 
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
 @functools.cache
 def network(name, dtype="float64"):
     spec = parse(SPECS[name], f"{name}.toml", None) if name in SPECS else load(name, SIZES.get(name))
@@ -111,7 +115,7 @@ def assert_matches_oracle(net, w, v, u, y, sample_weight=None, state=None, train
         assert_close(net, "state", np.atleast_2d(final), expected.state)
 
 
-@pytest.mark.parametrize("name", [*builtin_names(), *RANDOM[3:]])
+@pytest.mark.parametrize("name", [*builtin_names(), RANDOM[4], *slow(RANDOM[3], RANDOM[5])])
 def test_one_sequence(name):
     net = network(name)
     w, v, u, y = draw(net, [45])
@@ -128,7 +132,7 @@ def test_the_chapters_recursions(name):
 
 
 @pytest.mark.parametrize(("count", "steps"), [(8, 1), (9, 2), (19, 35)])
-@pytest.mark.parametrize("name", ["lrnn", "lstm", *RANDOM[:3]])
+@pytest.mark.parametrize("name", ["lrnn", "lstm", RANDOM[1], *slow(RANDOM[0], RANDOM[2])])
 def test_batches(name, count, steps):
     net = network(name)
     w, v, u, y = draw(net, [steps] * count)
