@@ -21,11 +21,12 @@ from rnngen.codegen.variant import Variant
 from rnngen.demo.tasks import chapter_tasks
 
 FIRST_USE = """
-import numpy as np, rnngen
-net = rnngen.compile("lstm", sizes={"nh": %d})
+import resource, numpy as np, rnngen
+net = rnngen.compile("lstm", sizes=%r)
 objective = net.objective(u=np.ones(10), y=np.ones(10))
 w = net.init()
 objective.value_and_grad(w), objective.hvp(w, w)
+print(max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)))
 """
 
 
@@ -58,11 +59,15 @@ def gradient_time(
 def overhead() -> Iterator[tuple[str, str]]:
     net, u = rnngen.compile("grnn", sizes={"nh": 3}), noise(1, 1)
     objective, w = net.objective(u=u, y=u), [net.init(0), net.init(1)]
+    learner, tracker = rnngen.online(net), rnngen.adapt(net, "rtrl")
+    tracker.run(noise(100), noise(100))
     calls = {
         "simulate": lambda i: net.simulate(w[i], u),
         "value": lambda i: objective.value(w[i]),
         "value_and_grad": lambda i: objective.value_and_grad(w[i]),
         "hvp": lambda i: objective.hvp(w[0], w[i]),
+        "Learner.run": lambda i: learner.run(u, u),
+        "Tracker.run": lambda i: tracker.run(u, u),
     }
     for name, call in calls.items():
         yield f"`{name}` on one step", f"{best(call, repeat=1000) * 1e6:.1f} µs"
@@ -71,22 +76,21 @@ def overhead() -> Iterator[tuple[str, str]]:
 def start_up() -> Iterator[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as cache:
 
-        def process(units: int) -> float:
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", FIRST_USE % units],
-                env=os.environ | {"RNNGEN_CACHE": cache},
-                check=True,
-            )
-            return time.perf_counter() - start
+        def process(sizes: dict[str, int]) -> tuple[float, int]:
+            """Seconds, and the most megabytes that it or the C compiler took."""
+            start, command = time.perf_counter(), [sys.executable, "-c", FIRST_USE % (sizes,)]
+            peak = subprocess.check_output(command, env=os.environ | {"RNNGEN_CACHE": cache})
+            return time.perf_counter() - start, int(peak) // 1000
 
-        for units in (32, 128, 512):
-            spec = rnngen.compile("lstm", sizes={"nh": units}).spec
-            lines = generate(spec, Variant("float64", ("hvp",)), "lstm").code.count("\n")
-            cold, cached = process(units), min(process(units) for _ in range(3))
+        for units, layers in ((32, 1), (128, 1), (512, 1), (32, 2), (32, 20)):
+            sizes = {"nh": units, "layers": layers}
+            lines = generate(
+                rnngen.compile("lstm", sizes).spec, Variant("float64", ("hvp",)), "lstm"
+            ).code.count("\n")
+            (cold, peak), (cached, _) = process(sizes), min(process(sizes) for _ in range(3))
             yield (
-                f"new process to gradient and H v, lstm {units}",
-                f"{cold:.1f} s, {cached:.2f} s from the cache; {lines} lines of C",
+                f"new process to gradient and H v, lstm {units}{f' x {layers} layers' * (layers > 1)}",
+                f"{cold:.1f} s and {peak} MB, {cached:.2f} s from the cache; {lines} lines of C",
             )
 
 

@@ -22,7 +22,7 @@ def timed_fit(row: rows.Row, training: list[Record], seed: int, **options: Any) 
 
 
 def warm_up(row: rows.Row, training: list[Record]) -> None:
-    """Keeps compilation and imports out of the times."""
+    """Keeps compilation and imports out of the times, but for that of a size which `fit` moves up to."""
     timed_fit(row, training, 0, max_iter=2)
 
 
