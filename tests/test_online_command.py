@@ -161,3 +161,18 @@ def test_the_speech_example(monkeypatch, capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "examples/predict_speech.py"), run_name="__main__")
     gains = [float(line.split()[-2]) for line in capsys.readouterr().out.splitlines()]
     assert len(gains) == 5 and BEST - 0.5 < gains[0] < BEST and min(gains) > BEST / 2
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--model", "a.csv"), ("--save", "a.toml"), ("-o", "a.rnn")])
+def test_a_file_of_another_kind_is_spared(flag, name, capsys):
+    Path(name).write_text("precious")
+    assert adapt("series.csv", flag, name) == 1
+    assert "another kind of file" in capsys.readouterr().err and Path(name).read_text() == "precious"
+
+
+def test_a_series_model_suits_the_other_commands(capsys):
+    assert adapt("series.csv", "--sample-time", "1", "--model", "series.json") == 0
+    assert main(["predict", "series.json", "series.csv", "--forecast", "3"]) == 0
+    assert main(["adapt", "series.json", "series.csv", "--outputs", "y"]) == 0
+    assert main(["adapt", "series.json", "series.csv", "--sample-time", "7"]) == 1
+    assert "was made for 1.0" in capsys.readouterr().err

@@ -154,3 +154,14 @@ def test_a_file_with_any_byte_changed_opens_or_is_refused(tmp_path):
 def test_mistakes_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["narx_teacher", "grnn"])
+def test_the_model_of_a_series_forecasts_as_the_tracker_does(name, tmp_path):
+    tracker = rnngen.adapt(rnngen.compile(name), series=True)
+    tracker.run(y=Y)
+    tracker.model().save(tmp_path / "series.rnn")
+    model = rnngen.load(tmp_path / "series.rnn")
+    assert not model.input_names
+    assert_allclose(model.predict(np.empty((1, 0))), tracker.predict(), rtol=1e-12)
+    assert_allclose(model.forecast(Y, 1), tracker.predict(), rtol=0, atol=0.05 * Y.std())

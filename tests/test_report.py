@@ -8,9 +8,11 @@ import pytest
 from grey_box import first_order
 
 import rnngen
+from rnngen.fitting.series import fed_with_targets
 from rnngen.data import read_records
 from rnngen.fitting import Training
 from rnngen.report import assess
+from rnngen.report.baseline import _is_baseline
 from rnngen.report.correlation import autocorrelation, cross_correlation
 from rnngen.spec import parse
 
@@ -133,3 +135,10 @@ def test_a_name_cannot_steer_the_terminal(network):
 def test_mistakes_are_errors(doubler, options):
     with pytest.raises(rnngen.Error):
         assess(doubler, **options)
+
+
+def test_an_edited_copy_of_the_linear_spec_still_gets_a_baseline():
+    plain = rnngen.spec.load("linear")
+    edited = rnngen.spec.parse(plain.source.replace("C @ x", "C @ tanh(x)"))
+    assert edited.name == "linear" and _is_baseline(plain) and not _is_baseline(edited)
+    assert _is_baseline(fed_with_targets(plain))

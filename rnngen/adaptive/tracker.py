@@ -160,21 +160,27 @@ class Tracker:
         """The weights, state and scaling as they stand, to save, export or analyse."""
         from rnngen.fitting.model import Model
         from rnngen.fitting.parts import Scaling
+        from rnngen.fitting.series import fed_state, fed_with_targets
 
         with self._lock:
             (u_middle, u_unit), (y_middle, y_unit) = self._u.scaling(), self._y.scaling()
             if not (np.abs(y_unit) > 0).all():
                 raise DataError("there is no model yet: each output must have varied first")
             u_unit = np.where(np.abs(u_unit) > 0, u_unit, 1)
+            net, state = self.learner.net, self.learner.state
+            inputs: Scaling | None = Scaling(np.nan_to_num(u_middle) - self._u.centre * u_unit, u_unit)
+            if self.series and (fed := fed_with_targets(net.spec)):
+                last = self._y.inner(self._u.last, y_middle, y_unit)
+                net, state, inputs = Network(fed, net.dtype), fed_state(net.spec, state, fed, last), None
             return Model(
-                self.learner.net,
+                net,
                 self.learner.w,
-                input_scaling=Scaling(np.nan_to_num(u_middle) - self._u.centre * u_unit, u_unit),
+                input_scaling=inputs,
                 output_scaling=Scaling(y_middle - self._y.centre * y_unit, y_unit),
                 input_names=input_names,
                 output_names=output_names,
                 sample_time=sample_time,
-                state=self.learner.state,
+                state=state,
             )
 
     def save(self, path: PathLike) -> None:

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,7 +40,7 @@ _OPTIONS = (*_BY_PARAMETER, "adapt", "r", "method", "seed", "wild")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_spec(parser)
+    options.add_spec(parser, "; or a .rnn model")
     parser.add_argument(
         "data", metavar="DATA", nargs="*", help="files, in order of time; or - for standard input"
     )
@@ -113,8 +113,7 @@ def run(arguments: argparse.Namespace) -> int:
 
         draw(meter, names, arguments.plot)
     if arguments.model and not diverged:
-        input_names = _series_inputs(names) if tracker.series else first.input_names
-        tracker.model(input_names, names, sample_time).save(arguments.model)
+        tracker.model(first.input_names or None, names, sample_time).save(arguments.model)
         print(f"The model is in {arguments.model}", file=sys.stderr)
     if ending:
         raise ending
@@ -125,21 +124,22 @@ def _source(arguments: argparse.Namespace) -> Spec | Model:
     suffix = Path(arguments.spec).suffix.lower()
     if suffix in (".csv", ".tsv", ".wav", ".npy"):
         raise OptionError(f"name a network before the data: rnngen adapt narx_teacher {arguments.spec}")
-    if suffix != ".rnn":
+    if suffix == ".npz":
+        raise OptionError(f"name the network, and a saved learner as --resume {arguments.spec}")
+    if not options.is_model(arguments.spec):
         return options.load_spec(arguments)
     from rnngen.fitting import load
+    from rnngen.fitting.networks import require_sample_time
 
     if arguments.sizes or arguments.dtype or arguments.no_scale or arguments.seed is not None:
         raise OptionError("a model has its sizes, dtype, weights and scaling: leave out those options")
     model = load(arguments.spec)
-    if arguments.inputs is None and arguments.outputs is None:
-        series = model.input_names == _series_inputs(model.output_names)
-        arguments.inputs, arguments.outputs = [] if series else [*model.input_names], [*model.output_names]
+    require_sample_time(model, arguments.sample_time)
+    if arguments.inputs is None:
+        arguments.inputs = [*model.input_names]
+    if arguments.outputs is None:
+        arguments.outputs = [*model.output_names]
     return model
-
-
-def _series_inputs(output_names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(f"last {name}" for name in output_names)
 
 
 def _entry(text: str) -> tuple[str, float]:
@@ -162,6 +162,9 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
         "--model": arguments.model,
     }
     options.check_destinations({"--save": arguments.save, **results}, sources)
+    options.spare_other_kinds("-o", results["-o"], options.TABLES)
+    options.spare_other_kinds("--model", arguments.model, options.MODELS)
+    options.spare_other_kinds("--save", arguments.save, (".npz",))
     # Only the learner may replace the file that it is resumed from.
     options.check_destinations(results, filter(None, [arguments.resume]))
 
@@ -207,6 +210,8 @@ def _resumed(arguments: argparse.Namespace, source: Spec | Model, record: Record
     resized = any(saved.sizes.get(name) != size for name, size in arguments.sizes)
     if saved.name != asked.name or resized or arguments.sample_time not in (None, saved.sample_time):
         raise OptionError(f"{arguments.resume} holds {tracker.learner.net}, not the network asked for")
+    if isinstance(source, Spec) and source.source != saved.source:
+        print(f"{arguments.spec} has changed. The learner keeps its saved spec.", file=sys.stderr)
     _require_columns(saved, record, tracker.series)
     return tracker
 

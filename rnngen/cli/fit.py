@@ -24,16 +24,12 @@ from rnngen.cli import options
 from rnngen.errors import FileError
 from rnngen.optim.driver import METHODS
 from rnngen.optim.options import count, number
-from rnngen.spec import builtin_names
 
 if TYPE_CHECKING:
     from rnngen.data import Record
 
 _PASSED_ON = (
     "method", "seed", "sample_time", "dtype", "l2", "l1", "starts", "validation", "max_iter", "threads",
-)  # fmt: skip
-_DATA_AND_SPECS = (
-    ".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xls", ".ods", ".mat", ".npy", ".npz", ".wav", ".toml",
 )  # fmt: skip
 # A starved linear model would flatter the other, so part of a time limit is set aside for it: a share, or
 # a moment if the limit can spare one.
@@ -103,12 +99,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     sources = [arguments.spec, *arguments.data, *arguments.test]
     options.check_destinations({"-o": arguments.output, "--report": arguments.report}, sources)
-    options.spare_kinds("-o", arguments.output, _DATA_AND_SPECS)
-    options.spare_kinds("--report", arguments.report, (*_DATA_AND_SPECS, ".rnn"))
-    earlier = rnngen.load(arguments.spec) if _is_model(arguments.spec) else None
+    options.spare_other_kinds("-o", arguments.output, options.MODELS)
+    options.spare_other_kinds("--report", arguments.report, (".html",))
+    earlier = rnngen.load(arguments.spec) if options.is_model(arguments.spec) else None
     training, tests = _records(arguments, earlier)
     limit, reserve = arguments.time_limit, 0.0
-    wants_linear = not arguments.no_linear and (earlier.spec.name if earlier else arguments.spec) != "linear"
+    wants_linear = not arguments.no_linear and arguments.spec != "linear"
     if limit is not None and number("--time-limit", limit, below=None) < math.inf and wants_linear:
         reserve = max(_LINEAR_SHARE * limit, min(_LINEAR_MOMENT, _LINEAR_MOST_SHARE * limit))
     given: dict[str, Any] = {
@@ -164,14 +160,6 @@ def _rescue(model: rnngen.Model) -> str:
             model.save("/dev/stdout")
             return "The model is on standard output instead: save that text as a file."
     return "There is no room for it in the temporary folder either."
-
-
-def _is_model(name: str) -> bool:
-    """A model file starts with a brace, which no TOML does."""
-    if name in builtin_names() or not (os.path.isfile(name) and os.access(name, os.R_OK)):
-        return name.lower().endswith(".rnn")
-    with open(name, "rb") as stream:
-        return stream.read(1) == b"{" or name.lower().endswith(".rnn")
 
 
 def _records(

@@ -12,10 +12,16 @@ from rnngen import spec as specs
 from rnngen.errors import FileError, OptionError
 from rnngen.spec.model import Spec
 
+MODELS = (".rnn",)
+TABLES = (".csv", ".tsv", ".txt", ".dat", ".npy", ".wav")
+_KINDS = {*MODELS, *TABLES, ".xlsx", ".xls", ".ods", ".mat", ".npz", ".toml", ".html"}
 
-def add_spec(parser: argparse.ArgumentParser) -> None:
+
+def add_spec(parser: argparse.ArgumentParser, others: str = "") -> None:
     """SPEC, `sizes` as (name, value) pairs, and `sample_time`."""
-    parser.add_argument("spec", metavar="SPEC", help="a built-in's name (see `rnngen list`) or a .toml file")
+    parser.add_argument(
+        "spec", metavar="SPEC", help=f"a built-in's name (see `rnngen list`) or a .toml file{others}"
+    )
     parser.add_argument(
         "-D",
         dest="sizes",
@@ -36,6 +42,14 @@ def add_dtype(parser: argparse.ArgumentParser) -> None:
 
 def load_spec(arguments: argparse.Namespace) -> Spec:
     return specs.load(arguments.spec, dict(arguments.sizes), arguments.sample_time)
+
+
+def is_model(name: str) -> bool:
+    """A model file starts with a brace, which no TOML does."""
+    if name in specs.builtin_names() or not (os.path.isfile(name) and os.access(name, os.R_OK)):
+        return name.lower().endswith(".rnn")
+    with open(name, "rb") as stream:
+        return stream.read(1) == b"{" or name.lower().endswith(".rnn")
 
 
 def check_destinations(destinations: Mapping[str, str | None], sources: Iterable[str]) -> None:
@@ -62,9 +76,9 @@ def check_destinations(destinations: Mapping[str, str | None], sources: Iterable
         taken.append((path, f"the file for {flag}"))
 
 
-def spare_kinds(flag: str, name: str | None, suffixes: Collection[str]) -> None:
+def spare_other_kinds(flag: str, name: str | None, written: Collection[str]) -> None:
     """An existing file of a kind that `flag` does not write was surely meant as something to read."""
-    if name and Path(name).suffix.lower() in suffixes and os.path.isfile(os.path.expanduser(name)):
+    if name and Path(name).suffix.lower() in _KINDS - {*written} and os.path.isfile(os.path.expanduser(name)):
         raise OptionError(f"{flag} would overwrite {name} with another kind of file. Choose another name.")
 
 

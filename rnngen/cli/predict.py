@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     destination = None if arguments.output == "-" else arguments.output
     options.check_destinations({"-o": destination}, [arguments.model, *arguments.data])
-    options.spare_kinds("-o", destination, (".rnn", ".toml"))
+    options.spare_other_kinds("-o", destination, options.TABLES)
     init = count("--init", arguments.init or 0, least=0)
     model = rnngen.load(arguments.model)
     if arguments.forecast is not None:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from numbers import Integral
 from typing import NamedTuple, TypeVar
 
@@ -117,7 +118,8 @@ def _find_all(table: Table, wanted: Columns, optional: bool = False) -> list[Col
     found = [_find(table, key) for key in keys]
     if not all(found) and (any(found) or not optional):
         absent = keys[found.index([])]
-        raise DataError(f"{table.origin} has no column {absent!r}. {_listing(table)}")
+        guess = "".join(f" Did you mean {name!r}?" for name in get_close_matches(absent, table.names, 1, 0.5))
+        raise DataError(f"{table.origin} has no column {absent!r}.{guess} {_listing(table)}")
     return [column for columns in found for column in columns]
 
 

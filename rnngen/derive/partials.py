@@ -54,7 +54,7 @@ def partial(node: Node, position: int) -> Node:
 def _to_node(expr: sympy.Expr, values: Mapping[sympy.Symbol, Node]) -> Node:
     if expr.is_Symbol:
         return values[expr]
-    if expr.is_Number:
+    if expr.is_number:
         return build.constant(float(expr))
     args = [_to_node(arg, values) for arg in expr.args]
     if expr.is_Add or expr.is_Mul:

@@ -141,8 +141,8 @@ class Model:
         """Each sample of y, predicted from the measured ones before it."""
         if not self.reads_targets:
             raise OptionError(
-                f"{self.spec.name} never reads a measured output, so it can only run freely: use predict, "
-                "or a spec with target(y)(k-1) in its equations, such as narx_teacher"
+                f"{self.spec.name} never reads a measured output, so it can only run freely. To look one "
+                "step ahead, use a spec with target(y)(k-1) in its equations, such as narx_teacher"
             )
         measured = self._measured(y, "y")
         inputs = self._inputs(u, measured)

@@ -32,9 +32,7 @@ def networks_for(
             raise OptionError(
                 f"a {type(source).__name__} has its sizes already; start from its spec to change them"
             )
-        before = source.sample_time if isinstance(source, Model) else spec.sample_time
-        if sample_time is not None and before is not None and abs(sample_time - before) > 1e-9 * before:
-            raise OptionError(f"the sample time is {sample_time}, but the model was made for {before}")
+        require_sample_time(source if isinstance(source, Model) else spec, sample_time)
         network = source.network if isinstance(source, Model) else source
         if dtype is None and isinstance(network, Network):
             return [], [network]
@@ -58,6 +56,12 @@ def networks_for(
     return list(searched), [
         Network(_sized(text, origin, each, given.widths, sample_time), precision) for each in choices
     ]
+
+
+def require_sample_time(source: Model | Spec, sample_time: float | None) -> None:
+    before = source.sample_time
+    if sample_time is not None and before is not None and abs(sample_time - before) > 1e-9 * before:
+        raise OptionError(f"the sample time is {sample_time}, but the model was made for {before}")
 
 
 def state_size(source: Any, sizes: Any, spec: Spec) -> str | None:
@@ -96,5 +100,4 @@ def _sized(
         return spec
     # Left with no input, the spec could only repeat one trajectory. Its input becomes the series' past.
     sizes["nu"] = widths[1]
-    fed = fed_with_targets(specs.parse(text, origin, sizes, sample_time))
-    return spec if fed is None else specs.parse(fed, origin, sizes, sample_time)
+    return fed_with_targets(specs.parse(text, origin, sizes, sample_time)) or spec

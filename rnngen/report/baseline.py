@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rnngen.data import Record
 from rnngen.fitting import Model, fit
+from rnngen.spec import Spec, load
 
 _STARTS = 4
 _MOST_STATES = 12
@@ -15,7 +16,7 @@ def linear_model(
     model: Model, records: Sequence[Record], time_limit: float | None = None, threads: int | None = None
 ) -> Model | None:
     """It has the model's `nx`, if there is one. A model that is itself the linear one gets None."""
-    if model.spec.name == "linear":
+    if _is_baseline(model.spec):
         return None
     states = model.spec.sizes.get("nx", 0)
     return fit(
@@ -27,3 +28,9 @@ def linear_model(
         threads=threads,
         progress=False,
     )
+
+
+def _is_baseline(spec: Spec) -> bool:
+    """By its equations, since an edited copy keeps its name. Those of a series also define its input."""
+    own = [e.text for e in spec.equations if not e.text.startswith(("target(", "concat(target("))]
+    return sorted(own) == sorted(e.text for e in load("linear").equations) and not spec.losses

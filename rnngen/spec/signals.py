@@ -176,9 +176,7 @@ class Signals:
             table = "outputs" if name in self.outputs else "states"
             fix = "Change one of them."
             if len(value.shape) > len(shape):
-                fix = (
-                    "A column times a vector by `*` or `+` is a matrix: use `@`, or the shape [n] for [n, 1]."
-                )
+                fix = "`*` and `+` work element by element: use `@` for a product, and [n] for [n, 1]."
             raise Mistake(
                 f"shape mismatch: the equation gives {describe(value.shape)}, "
                 f"but '{name}' has size {' x '.join(map(str, shape))} under [{table}]. {fix}"
