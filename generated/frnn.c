@@ -532,8 +532,7 @@ INLINE void copy_rows(real *to, ptrdiff_t to_row, const real *from, ptrdiff_t fr
 }
 
 INLINE void clear_rows(real *to, ptrdiff_t to_row, ptrdiff_t rows, size_t width) {
-    if (to_row <= (ptrdiff_t)PAD(width)) memset(to, 0, (size_t)(rows * to_row) * sizeof(real));
-    else for (ptrdiff_t r = 0; r < rows; r++) memset(to + r * to_row, 0, width * sizeof(real));
+    for (ptrdiff_t r = 0; r < rows; r++) memset(to + r * to_row, 0, width * sizeof(real));
 }
 
 NOINLINE void add_sums(real *totals, const real *sums, int n) {

@@ -532,8 +532,7 @@ INLINE void copy_rows(real *to, ptrdiff_t to_row, const real *from, ptrdiff_t fr
 }
 
 INLINE void clear_rows(real *to, ptrdiff_t to_row, ptrdiff_t rows, size_t width) {
-    if (to_row <= (ptrdiff_t)PAD(width)) memset(to, 0, (size_t)(rows * to_row) * sizeof(real));
-    else for (ptrdiff_t r = 0; r < rows; r++) memset(to + r * to_row, 0, width * sizeof(real));
+    for (ptrdiff_t r = 0; r < rows; r++) memset(to + r * to_row, 0, width * sizeof(real));
 }
 
 NOINLINE void add_sums(real *totals, const real *sums, int n) {
@@ -761,7 +760,7 @@ NOINLINE void backward_prepare(real *restrict shared, const real *restrict w, co
 NOINLINE void backward_block(const real *restrict shared, const real *restrict w, const real *restrict v,
         real *restrict scratch, real *restrict state, real *restrict backward_totals, real *restrict backward, const real *restrict forward, ptrdiff_t steps) {
     (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)backward_totals, (void)backward, (void)forward;
-    clear_rows(backward4_y(-5), 1, steps, 1);
+    memset(backward4_y(-5), 0, (size_t)steps * 1 * sizeof(real));
     copy_rows(backward4_y(steps -5), 1, state, 1, 5, 1);
     memset(sums33, 0, PAD(5) * sizeof(real));
     memset(sums34, 0, PAD(5) * sizeof(real));
@@ -926,7 +925,7 @@ NOINLINE void curvature_prepare(real *restrict shared, const real *restrict w, c
 NOINLINE void curvature_block(const real *restrict shared, const real *restrict w, const real *restrict v,
         real *restrict scratch, real *restrict state, real *restrict curvature_totals, real *restrict curvature, const real *restrict forward, const real *restrict backward, const real *restrict tangent, ptrdiff_t steps) {
     (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)curvature_totals, (void)curvature, (void)forward, (void)backward, (void)tangent;
-    clear_rows(curvature7_y(-5), 1, steps, 1);
+    memset(curvature7_y(-5), 0, (size_t)steps * 1 * sizeof(real));
     copy_rows(curvature7_y(steps -5), 1, state, 1, 5, 1);
     memset(sums64, 0, PAD(5) * sizeof(real));
     memset(sums65, 0, PAD(5) * sizeof(real));
@@ -1044,7 +1043,7 @@ NOINLINE void gauss_prepare(real *restrict shared, const real *restrict w, const
 NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, const real *restrict v,
         real *restrict scratch, real *restrict state, real *restrict gauss_totals, real *restrict gauss, const real *restrict forward, const real *restrict tangent, ptrdiff_t steps) {
     (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)gauss_totals, (void)gauss, (void)forward, (void)tangent;
-    clear_rows(gauss8_y(-5), 1, steps, 1);
+    memset(gauss8_y(-5), 0, (size_t)steps * 1 * sizeof(real));
     copy_rows(gauss8_y(steps -5), 1, state, 1, 5, 1);
     memset(sums97, 0, PAD(5) * sizeof(real));
     memset(sums98, 0, PAD(5) * sizeof(real));

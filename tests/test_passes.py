@@ -102,3 +102,19 @@ def test_a_list_of_numbers_becomes_one_table():
     assert np.array_equal(net.simulate([], u), numbers.T)
     code = generate(net.spec, Variant("float64", ("simulate",)), "net").code
     assert code[code.index("simulate_prepare") :].count("v_splat(") < 5
+
+
+def test_a_memory_that_nothing_is_added_to_spares_its_neighbours():
+    # In the backward sweep, both memories are scalars of one row, and b's is cleared for each block.
+    spec = parse("""
+        outputs = { y = 1 }
+        states = { a = 1, b = 1 }
+        parameters = { p = [], q = [] }
+        [equations]
+        "a(k+1)" = "0.9 * a + p * sign(b(k-1) + 1)"
+        b = "q"
+        y = "a"
+    """)
+    net = rnngen.compile(spec)
+    w, v, [u], [y] = draw(net, [300])
+    assert_objective_matches(net, net.objective(u=u, y=y), w, v, Problem(spec, u, y).differentiate(w, v))

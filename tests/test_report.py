@@ -8,9 +8,9 @@ import pytest
 from grey_box import first_order
 
 import rnngen
-from rnngen.fitting.series import fed_with_targets
 from rnngen.data import read_records
 from rnngen.fitting import Training
+from rnngen.fitting.series import fed_with_targets
 from rnngen.report import assess
 from rnngen.report.baseline import _is_baseline
 from rnngen.report.correlation import autocorrelation, cross_correlation

@@ -156,7 +156,10 @@ class BlockWriter(_Writer):
         state = Place("state", self.layout.batch, state_offsets(self.spec.memories)[memory.name]).address()
         first, last = (rows.address(step=f"{end}-{memory.depth}") for end in ("", "steps "))
         entry, exit_ = (last, first) if self.sweep.backwards else (first, last)
-        if clear:
+        # A deeper memory has rows of its own. One of a single lag shares them with other signals.
+        if clear and memory.depth > 1:
+            self.code.before.append(f"memset({first}, 0, (size_t)steps * {rows.stride} * sizeof(real));")
+        elif clear:
             self.code.before.append(f"clear_rows({first}, {rows.stride}, steps, {width});")
         self.code.before.append(
             f"copy_rows({entry}, {rows.stride}, {state}, {width}, {memory.depth}, {width});"
