@@ -28,7 +28,7 @@ import rnngen
 from rnngen.bridges.slopes import slopes_at
 from rnngen.check import TOLERANCE
 from rnngen.codegen.variant import KERNELS
-from rnngen.export.source import Sources
+from rnngen.export.source import MOST_LINEARISED_STATES, Sources
 from rnngen.oracle import Problem
 from rnngen.runtime.kernels import Kernels
 from rnngen.spec import parse
@@ -125,8 +125,9 @@ def run(trial, toolchain, flags):
 
 
 def run_export(model, trial, u, y, exact, toolchain, flags):
+    jacobians = trial.jacobians and model.spec.n_state <= MOST_LINEARISED_STATES
     # The writer alone: a whole export spends longer on its self-test's answers than all the rest takes.
-    sources, c = Sources(model, trial.dtype, trial.jacobians), Exported.__new__(Exported)
+    sources, c = Sources(model, trial.dtype, jacobians), Exported.__new__(Exported)
     with tempfile.TemporaryDirectory() as folder:
         for name, text in sources.texts("m", {".c": "model.c.j2", ".h": "model.h.j2"}).items():
             Path(folder, name).write_text(text)
@@ -136,7 +137,7 @@ def run_export(model, trial, u, y, exact, toolchain, flags):
     compare("the export", outputs, exact.outputs, trial.dtype, 0.1)
     if sources.reads_targets or not reads_targets(model.spec):
         compare("the export's state", c.flat(state), exact.state, trial.dtype, 0.1)
-    if trial.jacobians:
+    if jacobians:
         linear, slopes, start = c.struct("linear"), slopes_at(model, model.state, u[0]), 0
         c.jacobians(model.state.astype(trial.dtype), u[0], linear)
         for name in ("next_state", "y", "A", "B", "C", "D"):
