@@ -3,6 +3,7 @@
 import json
 import random
 
+import numpy as np
 import pytest
 from fuzz.targets import FIXTURES, TARGETS
 
@@ -30,3 +31,11 @@ def test_damaged_files_work_or_raise_an_error_of_rnngens(name, count, tmp_path):
 def test_a_model_that_once_failed_is_refused(entries, tmp_path):
     content = json.loads((FIXTURES / "format1" / "fitted.rnn").read_bytes()) | entries
     assert not TARGETS["models"].run(json.dumps(content).encode(), tmp_path / "input")
+
+
+def test_control_characters_in_a_learner_stay_out_of_the_message(tmp_path):
+    arrays = dict(np.load(FIXTURES / "format1" / "rtrl.npz"))
+    described = json.loads(arrays["description"].tobytes()) | {"name": "\x1b[2J", "spec": {}}
+    arrays["description"] = np.frombuffer(json.dumps(described).encode(), np.uint8)
+    np.savez(tmp_path / "damaged.npz", **arrays)
+    assert not TARGETS["learners"].run((tmp_path / "damaged.npz").read_bytes(), tmp_path / "input")

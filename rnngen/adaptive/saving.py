@@ -15,6 +15,7 @@ from rnngen.adaptive.learner import Learner, online
 from rnngen.errors import BuildError, FileError
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import compile
+from rnngen.spec.mistakes import brief
 
 _KIND, _FORMAT = "rnngen learner", 1
 _MOST_UNPACKED = 64 << 20
@@ -63,7 +64,7 @@ def opened(path: files.PathLike) -> Iterator[tuple[Learner, dict[str, Array]]]:
     except (FileError, BuildError):
         raise
     except Exception as error:  # Each layer, from zip to the spec, has errors of its own for damage.
-        raise FileError(f"{path} is damaged, or is not a saved learner: {error}") from error
+        raise FileError(f"{path} is damaged, or is not a saved learner: {brief(error, 600)}") from error
 
 
 def _learner(archive: Mapping[str, Array], path: files.PathLike) -> Learner:
