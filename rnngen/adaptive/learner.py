@@ -11,9 +11,9 @@ from rnngen.adaptive.memory import Memory
 from rnngen.adaptive.settings import Settings, settle
 from rnngen.errors import DataError, Error, FileError, OptionError
 from rnngen.files import PathLike
+from rnngen.locks import fork_safe_lock
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, memory_for
-from rnngen.runtime.locks import fork_safe_lock
 from rnngen.runtime.network import Network
 from rnngen.runtime.simulator import FEW_BYTES
 from rnngen.runtime.weights import per_weight

@@ -17,8 +17,8 @@ from rnngen.adaptive.signals import Signals
 from rnngen.codegen.learner.plan import free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
+from rnngen.locks import fork_safe_lock
 from rnngen.runtime.arrays import Array, memory_for
-from rnngen.runtime.locks import fork_safe_lock
 from rnngen.runtime.network import Network
 from rnngen.spec import model
 from rnngen.spec.model import Expr, Spec

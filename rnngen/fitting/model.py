@@ -109,11 +109,9 @@ class Model:
         measured = None if y_init is None else self._measured(y_init, "y_init")
         inputs = self._inputs(u, measured)
         count = len(inputs.lengths)
-        starts = arrays.states(
+        starts = arrays.finite_states(
             self.state if state is None else state, count, len(self.state), self.network.dtype
         )
-        if not np.isfinite(starts).all():
-            raise DataError(f"state must be finite in {self.network.dtype}")
         targets = None
         if measured is not None:
             targets = np.full((len(inputs.rows), self.network.n_outputs), np.nan)

@@ -23,7 +23,7 @@ from rnngen.optim import options as checks
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.shards import thread_count
-from rnngen.runtime.weights import per_weight
+from rnngen.runtime.weights import free_weights, per_weight
 from rnngen.spec.model import Spec
 
 _STRONGEST, _WEAKEST = 64.0, 1 / 64
@@ -230,7 +230,7 @@ def _stages(spec: Spec) -> list[int]:
 
 def _linear_form(network: Network) -> AffineForm | None:
     spec = network.spec
-    first = np.flatnonzero((per_weight(spec, "fixed") == 0) & (per_weight(spec, "stage") == _stages(spec)[0]))
+    first = np.flatnonzero(free_weights(spec) & (per_weight(spec, "stage") == _stages(spec)[0]))
     bounded = np.isfinite([per_weight(spec, side)[first] for side in ("lower", "upper")]).any()
     return None if spec.physical or bounded else affine_form(network, network.init(0).astype(float), first)
 

@@ -20,7 +20,7 @@ from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.plan import Plan
 from rnngen.optim.blas import one_thread
 from rnngen.runtime.arrays import Array
-from rnngen.runtime.weights import per_weight
+from rnngen.runtime.weights import free_weights, per_weight
 
 _HORIZONS = (15, 6, 30, 10)
 # The penalty pulls a random weight towards this share of its first value.
@@ -114,7 +114,7 @@ def _first_point(
 ) -> Point:
     spec, center = plan.network.spec, _centers(plan)
     w = plan.network.init(random if number else plan.options.seed).astype(np.float64)
-    moving = ~per_weight(spec, "fixed").astype(bool)
+    moving = free_weights(spec)
     if spec.physical and number:
         guesses = (
             moving & (per_weight(spec, "spread") == 0) & (per_weight(spec, "stage") <= plan.rungs[0].stage)

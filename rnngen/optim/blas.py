@@ -4,18 +4,16 @@ NumPy and SciPy each bring a pool of threads that spin after a call. Woken for a
 the cores from each other and from the objective, at many times the cost of the work.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from threading import Lock
 from typing import Any
 
+from rnngen.locks import fork_safe_lock
+
 # The limit is the whole process's: the first run to come sets it, and the last to leave lifts it.
-_LOCK = Lock()
+_LOCK = fork_safe_lock()
 _limits: list[Any] = []
-# A child must not inherit the lock from a thread that it does not have.
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 @cache

@@ -188,5 +188,5 @@ def states(values: object, count: int, size: int, dtype: np.dtype[Any]) -> Array
 def finite_states(values: object, count: int, size: int, dtype: np.dtype[Any]) -> Array:
     fresh = states(values, count, size, dtype)
     if not np.isfinite(fresh).all():
-        raise DataError("state must be finite")
+        raise DataError(f"state must be finite in {dtype}")
     return fresh

@@ -26,7 +26,7 @@ import platformdirs
 from rnngen import files
 from rnngen.codegen.variant import PACKAGE, TEMPLATES
 from rnngen.errors import BuildError, FileError
-from rnngen.runtime.locks import fork_safe_lock
+from rnngen.locks import fork_safe_lock
 from rnngen.runtime.toolchain import Toolchain, find_toolchain
 
 if TYPE_CHECKING:

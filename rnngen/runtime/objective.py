@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
+from rnngen.locks import fork_safe_lock
 from rnngen.runtime import shards
 from rnngen.runtime.arrays import Array, memory_for, vector_bytes
 from rnngen.runtime.cache import Library
 from rnngen.runtime.jacobian import JacobianStream
 from rnngen.runtime.kernels import Kernels
-from rnngen.runtime.locks import fork_safe_lock
 from rnngen.runtime.normal import normal_matrix
 from rnngen.runtime.padding import Padding
 from rnngen.runtime.samples import Job, Samples
