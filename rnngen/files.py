@@ -121,7 +121,7 @@ def write_together(texts: Mapping[Path, str]) -> None:
             stream.flush()
 
 
-def spare_others(path: Path, mark: str, kind: str) -> None:
+def require_generated(path: Path, mark: str, kind: str) -> None:
     """Refuses a path whose file does not open with `mark`: somebody may have written it by hand."""
     path = checked_path(path)
     try:

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     variant = Variant(arguments.dtype, _kernels(arguments.kernels, arguments.batch), arguments.batch)
     code, header = (arguments.output / f"{name}.{end}" for end in "ch")
     for path in (code, header):
-        files.spare_others(path, MARK, "from rnngen compile")
+        files.require_generated(path, MARK, "from rnngen compile")
     source = generate(spec, variant, name)
     texts = {code: source.code, header: source.header}
     files.write_together(texts)

@@ -49,7 +49,7 @@ def export(
     if drift_steps is not None:
         drift_steps = checked.count("drift_steps", drift_steps, least=0)
     for end in _TEMPLATES:
-        files.spare_others(folder / f"{name}{end}", MARK, "an export")
+        files.require_generated(folder / f"{name}{end}", MARK, "an export")
 
     given = None if u is None else _typical_inputs(model, u)
     inputs = probe(model, STEPS, given)

@@ -12,7 +12,7 @@ import numpy as np
 
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
-from rnngen.spec.targets import hears_targets
+from rnngen.spec.targets import outputs_read_targets
 
 _MOST_ENTRIES = 1000
 _TOLERANCE = 1e-4
@@ -45,7 +45,7 @@ def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
     """`free` holds the positions of the weights that may change; the others keep their values in w."""
     n, width = network.n_state, network.n_state + network.n_inputs
     entries = (n + network.n_outputs) * (width + 1)
-    fed = hears_targets(network.spec)
+    fed = outputs_read_targets(network.spec)
     if not n or not len(free) or max(entries, len(free)) > _MOST_ENTRIES or (len(free) < entries and not fed):
         return None
 

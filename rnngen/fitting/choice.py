@@ -17,7 +17,7 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.plan import Plan
 from rnngen.fitting.start import Candidate
 from rnngen.runtime.arrays import Array
-from rnngen.spec.targets import hears_targets
+from rnngen.spec.targets import outputs_read_targets
 
 _SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
 _NEAR_INPUTS = 2
@@ -57,7 +57,7 @@ class Trial:
         reach = np.maximum(np.nanmax(np.abs(data.y - self._middle), axis=0), 1)
         if network.spec.physical:
             reach *= steps
-        elif plan.is_linear(plan.rungs[0]) and not hears_targets(network.spec):
+        elif plan.is_linear(plan.rungs[0]) and not outputs_read_targets(network.spec):
             # A plant that integrates does wander far.
             peaks = [np.abs(np.vstack(self._outputs(c.point.x)) - self._middle).max(axis=0) for c in firsts]
             reach = np.fmax(reach, np.minimum(np.median(peaks, axis=0), steps * reach))

@@ -19,7 +19,7 @@ from rnngen.runtime.samples import check_samples
 from rnngen.sampling.rates import common_rate
 from rnngen.sampling.record import Record, by_source
 from rnngen.spec.model import Spec
-from rnngen.spec.targets import hears_targets
+from rnngen.spec.targets import outputs_read_targets
 
 _MOST_SPECTRUM_STEPS = 16384
 _MOST_WEIGHT = 1e24
@@ -101,7 +101,9 @@ class Given:
                 f"{1 / _MOST_WEIGHT:g} and {_MOST_WEIGHT:g}: divide them all by it"
             )
         # A glitch that was given no weight must not count anywhere.
-        targets = samples.target if hears_targets(spec) else np.where(weight > 0, samples.target, np.nan)
+        targets = (
+            samples.target if outputs_read_targets(spec) else np.where(weight > 0, samples.target, np.nan)
+        )
         return Dataset(samples.u, targets, weight, samples.lengths)
 
 

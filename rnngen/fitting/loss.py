@@ -14,7 +14,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.objective import Objective
 from rnngen.runtime.shards import run_all
-from rnngen.spec.targets import hears_targets
+from rnngen.spec.targets import outputs_read_targets
 
 BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
 # Every start under way has two tapes. Past this size, steps are recomputed.
@@ -29,7 +29,7 @@ class Loss:
         self.total_weight = float(data.weight.sum())
         self._u, self._y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
         self._weight = None if (data.weight == 1).all() else self._shaped(data.weight)
-        self._fed = hears_targets(network.spec)
+        self._fed = outputs_read_targets(network.spec)
         self._anchor: tuple[bytes, Array] = b"", data.y
         objective = self._against(self._y)
         self._objective, self._last = objective, (b"", 0.0)
@@ -183,7 +183,7 @@ class _Batch:
 def compile_kernels(network: Network, datasets: list[Dataset], method: str, threads: int) -> None:
     """Makes each call of training on records like these, but one sample long: the clock starts afterwards."""
     shapes = {(network.kernels.suits_batch(data.lengths), bool(np.isnan(data.y).any())) for data in datasets}
-    shapes.add((False, hears_targets(network.spec)))
+    shapes.add((False, outputs_read_targets(network.spec)))
     # The slowest to compile come first.
     calls: list[Callable[[Loss, Array], object]] = [Loss.value_and_grad, Loss.outputs]
     if method == "lm" or network.spec.physical:

@@ -21,7 +21,7 @@ from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
 from rnngen.spec.model import Spec
-from rnngen.spec.targets import hears_targets
+from rnngen.spec.targets import outputs_read_targets
 
 if TYPE_CHECKING:
     from rnngen.bridges.linear import Linearization
@@ -102,7 +102,7 @@ class Model:
     @property
     def reads_targets(self) -> bool:
         """Whether measured outputs enter the equations, so that the model can look one step ahead."""
-        return hears_targets(self.spec)
+        return outputs_read_targets(self.spec)
 
     def predict(
         self, u: Any = None, y_init: Any = None, state: ArrayLike | None = None, return_state: bool = False

@@ -18,7 +18,7 @@ from rnngen.sampling.rates import chosen_sample_time, require_rate
 from rnngen.sampling.record import Record
 from rnngen.spec.document import Document
 from rnngen.spec.model import Spec
-from rnngen.spec.targets import hears_targets
+from rnngen.spec.targets import outputs_read_targets
 
 _MOST_COMBINATIONS = 256
 
@@ -111,7 +111,7 @@ def _sized(
         name: width for name, width in zip(("nu", "ny"), widths, strict=True) if name in declared
     } | sizes
     spec = specs.parse(text, origin, sizes, sample_time)
-    if widths[0] or sizes.get("nu") != 0 or spec.physical or hears_targets(spec):
+    if widths[0] or sizes.get("nu") != 0 or spec.physical or outputs_read_targets(spec):
         return spec
     # Left with no input, the spec could only repeat one trajectory. Its input becomes the series' past.
     sizes["nu"] = widths[1]

@@ -6,7 +6,7 @@ from rnngen.spec.graph import needs_first, operands_of
 from rnngen.spec.model import Expr, Name, Spec, Taps, Target
 
 
-def hears_targets(spec: Spec) -> bool:
+def outputs_read_targets(spec: Spec) -> bool:
     """Whether an output depends on a target, at once or later."""
     return _reach_a_target(spec, ())
 
