@@ -9,7 +9,6 @@ import argparse
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -77,8 +76,7 @@ def desktop(cases, root):
 
 
 def m4(cases, root):
-    sys.path.insert(0, str(HERE.parent / "tests"))
-    from toolchains import TOOLCHAINS
+    from tests.support.toolchains import TOOLCHAINS
 
     toolchain = TOOLCHAINS["cortex-m4"]
     heading("model", "flash, bytes", "the export's estimate", "RAM", "largest frame", "instructions per step")

@@ -19,10 +19,9 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from exported import Exported
-from online_reference import Kalman, descent, learn
-from random_specs import random_spec
-from toolchains import native_flag
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
 
 import rnngen
 from rnngen.bridges.slopes import slopes_at
@@ -33,6 +32,10 @@ from rnngen.oracle import Problem
 from rnngen.runtime.kernels import Kernels
 from rnngen.spec import parse
 from rnngen.spec.targets import reads_targets
+from tests.support.exported import Exported
+from tests.support.online_reference import Kalman, descent, learn
+from tests.support.random_specs import random_spec
+from tests.support.toolchains import native_flag
 
 SANITIZE = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 # Python frees little at exit, and a stack trace for each of NumPy's arrays would cost more than the kernels.

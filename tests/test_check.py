@@ -1,7 +1,6 @@
 """The check passes a right network, fails a wrong one in the right row, and never passes on nothing."""
 
 import functools
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +11,7 @@ from rnngen import check as checking
 from rnngen.check import KERNELS, Report, check
 from rnngen.oracle import Problem
 from rnngen.spec import load, parse
+from tests.support.paths import FIXTURES
 
 
 class Interpreted:
@@ -181,7 +181,7 @@ def test_a_network_too_large_for_the_oracle_is_refused(name, sizes):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["xlstm", "lmu", "names"])
 def test_cells_that_are_not_built_in_pass(name):
-    report = check(rnngen.compile(Path(__file__).parent / "fixtures" / "cells" / f"{name}.toml"))
+    report = check(rnngen.compile(FIXTURES / "cells" / f"{name}.toml"))
     assert report.passed and not report.notes, report
 
 

@@ -20,8 +20,8 @@ Some lines run elsewhere. Those that install, and `make`, run in test_install.py
 below, in a copy of the checkout: with the options in SMALLEST, or else as far as parsing their arguments.
 
 The folder starts with `examples/`. If the page takes more for granted, `given/PAGE.py` runs there first. It
-writes the reader's files (see page_data.py), puts programs in `bin/`, skips the page if an optional package
-is absent, and may set:
+writes the reader's files (see support/page_data.py), puts programs in `bin/`, skips the page if an optional
+package is absent, and may set:
 
     CALLERS  a `main` for each block of C that has none, in order
     REPLACE  {text: other text} for the snippets, where a port must be free or a run would take minutes
@@ -34,8 +34,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from pages import PAGES, ROOT, anchors, commands, copy_checkout, links, snippets
-from reader import Reader, shell
+
+from tests.support.pages import PAGES, anchors, commands, copy_checkout, links, snippets
+from tests.support.paths import ROOT
+from tests.support.reader import Reader, shell
 
 QUICK = {"README", "architecture", "data", "fitting", "language", "model-file", "python", "tutorial"}
 SMALLEST = {
@@ -45,7 +47,7 @@ SMALLEST = {
     "python -m benchmarks.tracking": "--seeds 1 --only step",
     "python tests/fuzz specs -max_total_time=60": "-runs=50",
     "python tests/sanitized.py 0 2000 --quick": "--help",  # test_sanitized.py runs it
-    "pytest tests/test_simd.py": "--collect-only",  # the suite itself runs it
+    "pytest tests/codegen/test_simd.py": "--collect-only",  # the suite itself runs it
 }
 UP_TO_PARSING = """
 import argparse, runpy, sys

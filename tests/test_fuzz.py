@@ -5,7 +5,9 @@ import random
 
 import numpy as np
 import pytest
-from fuzz.targets import FIXTURES, TARGETS
+
+from tests.fuzz.targets import TARGETS
+from tests.support.paths import FIXTURES
 
 
 @pytest.mark.parametrize(

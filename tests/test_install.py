@@ -14,9 +14,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from page_data import write_record
-from pages import PAGES, ROOT, commands, copy_checkout
-from reader import shell
+
+from tests.support.page_data import write_record
+from tests.support.pages import PAGES, commands, copy_checkout
+from tests.support.paths import ROOT
+from tests.support.reader import shell
 
 pytestmark = pytest.mark.slow
 

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import sanitized
-from toolchains import find_toolchain
+
+from tests import sanitized
+from tests.support.toolchains import find_toolchain
 
 SCRIPT = Path(sanitized.__file__)
 

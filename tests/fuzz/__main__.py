@@ -16,10 +16,10 @@ from pathlib import Path
 
 import atheris
 
-sys.path[0] = str(Path(__file__).parents[1])
+sys.path[0] = str(Path(__file__).parents[2])
 os.environ.setdefault("RNNGEN_CACHE", str(Path(__file__).parents[2] / "build" / "test-cache"))
 with atheris.instrument_imports(include=["rnngen"], enable_loader_override=False):
-    from fuzz.targets import TARGETS
+    from tests.fuzz.targets import TARGETS
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("target", choices=TARGETS)

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
-from fuzz import mutations
-from random_specs import random_spec
 
 from rnngen import Error, Learner, Network, load
 from rnngen import spec as specs
@@ -19,9 +16,9 @@ from rnngen.ir.printer_notation import LATEX
 from rnngen.ir.step import translate
 from rnngen.oracle import Problem
 from rnngen.spec.graph import needs_first, operands_of
-
-ROOT = Path(__file__).parents[2]
-FIXTURES = ROOT / "tests" / "fixtures"
+from tests.fuzz import mutations
+from tests.support.paths import FIXTURES, ROOT
+from tests.support.random_specs import random_spec
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,3 @@
-from page_data import write_record
+from tests.support.page_data import write_record
 
 write_record("measured.csv")

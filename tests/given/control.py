@@ -1,5 +1,6 @@
 import pytest
-from page_data import write_model
+
+from tests.support.page_data import write_model
 
 pytest.importorskip("casadi")
 pytest.importorskip("control")

@@ -1,6 +1,7 @@
 import numpy as np
 import soundfile
-from page_data import write_model, write_sound
+
+from tests.support.page_data import write_model, write_sound
 
 write_model("plant.rnn")
 write_sound("input.wav")

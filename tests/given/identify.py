@@ -2,9 +2,9 @@ import socket
 
 import numpy as np
 import pytest
-from page_data import write_record
 
 from rnngen.data import write_table
+from tests.support.page_data import write_record
 
 pytest.importorskip("distributed")
 for seed, name in enumerate(("train", "test", "more", "new")):

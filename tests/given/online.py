@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from page_data import write_record, write_sound
+from tests.support.page_data import write_record, write_sound
 
 write_record("plant.csv")
 write_sound("speech.wav")
