@@ -16,7 +16,7 @@ from itertools import count
 import numpy as np
 
 import rnngen
-from rnngen.codegen.source import generate
+from rnngen.codegen.kernels.source import generate
 from rnngen.codegen.variant import Variant
 from rnngen.demo.tasks import chapter_tasks
 

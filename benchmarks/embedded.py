@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import rnngen
-from rnngen.codegen.source import generate
+from rnngen.codegen.kernels.source import generate
 from rnngen.codegen.variant import Variant
 
 HERE = Path(__file__).parent

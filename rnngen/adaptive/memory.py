@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnngen.adaptive.settings import Settings
-from rnngen.codegen.learner.plan import Plan, column_heights, weight_offsets
-from rnngen.codegen.places import padded
+from rnngen.codegen.learner.variant import LearnerVariant, column_heights, weight_offsets
+from rnngen.codegen.target import padded
 from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.cache import PREFIX, Library
 from rnngen.runtime.kernels import library_of
@@ -18,7 +18,7 @@ from rnngen.runtime.weights import free_weights, per_parameter, per_weight
 from rnngen.spec.model import Spec
 
 if TYPE_CHECKING:
-    from rnngen.codegen.source import Source
+    from rnngen.codegen.variant import Source
 
 _CACHE_LINE = 64
 
@@ -105,7 +105,7 @@ class Memory:
         return stored, starts[columns] + rows
 
 
-def first_values(spec: Spec, settings: Settings, plan: Plan, free: Array) -> dict[str, Array]:
+def first_values(spec: Spec, settings: Settings, plan: LearnerVariant, free: Array) -> dict[str, Array]:
     options = settings.options
     values = {name: per_weight(spec, name)[free] for name in ("lower", "upper")}
     if plan.method == "ekf":
@@ -122,7 +122,7 @@ def first_values(spec: Spec, settings: Settings, plan: Plan, free: Array) -> dic
     }
 
 
-def _library(spec: Spec, plan: Plan) -> Library:
+def _library(spec: Spec, plan: LearnerVariant) -> Library:
     def make_source() -> Source:
         from rnngen.codegen.learner.source import generate
 

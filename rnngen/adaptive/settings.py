@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rnngen.codegen.learner.plan import Plan, free_count
+from rnngen.codegen.learner.variant import LearnerVariant, free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.runtime.arrays import Array, reals
 from rnngen.runtime.weights import free_weights, per_parameter
@@ -32,18 +32,18 @@ class Settings:
     method: str
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def plan(self, spec: Spec, dtype: str) -> Plan:
+    def plan(self, spec: Spec, dtype: str) -> LearnerVariant:
         options, free = self.options, free_weights(spec)
         if self.method == "rtrl":
             learns = zip(spec.parameters, per_parameter(spec, options["second_order"] * free), strict=True)
-            return Plan(
+            return LearnerVariant(
                 dtype, "rtrl", "", options["adapt"] or "", tuple(p.name for p, x in learns if x.any())
             )
         p, q = options["p"][free], options["q"][free]
         if not q.any():
-            return Plan(dtype, "ekf", "factored")
+            return LearnerVariant(dtype, "ekf", "factored")
         dense = not options["factored"] and (q >= _LEAST_DENSE_NOISE * p).all()
-        return Plan(dtype, "ekf", "dense" if dense else "noisy")
+        return LearnerVariant(dtype, "ekf", "dense" if dense else "noisy")
 
 
 def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, Any]) -> Settings:

@@ -17,7 +17,7 @@ from rnngen.adaptive.naming import Names, names_for
 from rnngen.adaptive.scaled import Scaled
 from rnngen.adaptive.settings import DEFAULTS
 from rnngen.adaptive.signals import Signals
-from rnngen.codegen.learner.plan import free_count
+from rnngen.codegen.learner.variant import free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
 from rnngen.fitting.stamped import aligned

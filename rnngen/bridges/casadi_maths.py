@@ -13,7 +13,10 @@ from functools import reduce
 from math import inf, nan
 from typing import Any
 
+import numpy as np
+
 from rnngen.optional import require
+from rnngen.spec.primitives import PRIMITIVES
 
 ca = require("casadi", "to_casadi")
 Value = Any  # casadi.MX, or casadi.DM if it is a constant
@@ -60,9 +63,7 @@ _PIECEWISE_LINEAR: Mapping[str, Callable[..., Value]] = {
     "if_le": lambda a, b, x, y: ca.if_else(a <= b, x, y),
     "if_eq": lambda a, b, x, y: ca.if_else(ca.logic_and(a <= b, b <= a), x, y),
 }
-FUNCTIONS: Mapping[str, Callable[..., Value]] = {
-    **_PIECEWISE_LINEAR,
-    **{name: getattr(ca, name) for name in ("tanh", "exp", "log", "sqrt", "sin", "cos", "atan")},
+_SMOOTH: Mapping[str, Callable[..., Value]] = {
     "abs": ca.fabs,
     "mul": operator.mul,
     "div": operator.truediv,
@@ -70,13 +71,17 @@ FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "sigmoid": _sigmoid,
     "softplus": lambda x: ca.if_else(x < 0, 0, x) + ca.log1p(_falling(x)),
 }
-MAY_BE_NON_FINITE = ("div", "pow", "exp", "log", "sqrt")
+
+
+def plain(name: str, args: Sequence[Value]) -> Value:
+    """CasADi's own function of that name, unless one of those above replaces it."""
+    function = _PIECEWISE_LINEAR.get(name) or _SMOOTH.get(name) or getattr(ca, name, None)
+    return function(*args) if function else PRIMITIVES[name].value(np, *args)
 
 
 def guarded(name: str, args: Sequence[Value]) -> Value:
     """The function's value, with no slope wherever it or an argument is not finite, or its slope is not."""
-    function = FUNCTIONS[name]
-    value = function(*args)
+    value = plain(name, args)
     if name in _PIECEWISE_LINEAR:
         return value
     conditions = [_is_finite(x) for x in (value, *args)]
@@ -89,7 +94,7 @@ def guarded(name: str, args: Sequence[Value]) -> Value:
     stand_ins = [ca.if_else(smooth, x, 1) for x in args]
     if fixed_power:  # it must stay a constant, or its slope would need the logarithm of the base
         stand_ins[1] = ca.if_else(_is_finite(args[1]), args[1], 1)
-    return ca.if_else(smooth, function(*stand_ins), _without_slope(value))
+    return ca.if_else(smooth, plain(name, stand_ins), _without_slope(value))
 
 
 def guarded_product(left: Value, right: Value) -> Value:

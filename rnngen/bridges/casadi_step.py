@@ -1,4 +1,4 @@
-"""`Model.to_casadi`: takes a model; gives its free-running step as a CasADi function, in physical units.
+"""`Model.to_casadi`: a model's free-running step as a CasADi function, in physical units.
 
 The step's nodes become MX operations on column vectors, so matrix products stay whole. All that depends on
 the weights alone is worked out here, once.
@@ -11,23 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from rnngen.bridges.casadi_maths import FUNCTIONS, MAY_BE_NON_FINITE, Value, ca, guarded, guarded_product
+from rnngen.bridges.casadi_maths import Value, ca, guarded, guarded_product, plain
 from rnngen.fitting.model import Model
 from rnngen.ir.index import Index
 from rnngen.ir.node import WEIGHTS, Node, Op, walk
-from rnngen.ir.step import INPUT, TARGET, translate
+from rnngen.ir.step import INPUT, translate
 
 
 def to_casadi(model: Model) -> Any:
     spec, inputs, outputs = model.spec, model.input_scaling, model.output_scaling
-    step = translate(spec)
+    step = translate(spec, free_run=True)
     state, u = ca.MX.sym("state", spec.n_state), ca.MX.sym("u", spec.n_inputs)
     bounds = [0, *accumulate(memory.size * memory.depth for memory in spec.memories)]
     past = {memory.name: state[bounds[i] : bounds[i + 1]] for i, memory in enumerate(spec.memories)}
     sources = {
         WEIGHTS: ca.DM(model.w.astype(np.float64)),
         INPUT: (u - ca.DM(inputs.offset)) / ca.DM(inputs.scale) if spec.n_inputs else u,
-        TARGET: ca.DM.nan(spec.n_outputs),
     }
     graph = _Graph(sources, past, {memory.name: memory.size for memory in spec.memories})
 
@@ -59,10 +58,10 @@ class _Graph:
     def _is_risky(self, node: Node) -> bool:
         args = node.args
         if node.calls("if_lt", "if_le", "if_eq"):
-            args = args[2:] if args[0].name != TARGET else args[3:]
+            args = args[2:]
         elif node.calls("div") and isinstance(divisor := self._values[args[1]], ca.DM):
             return not ca.mmin(ca.fabs(divisor)) > 0 or not self._at_risk.isdisjoint(args)
-        return node.calls(*MAY_BE_NON_FINITE) or not self._at_risk.isdisjoint(args)
+        return node.may_be_non_finite or not self._at_risk.isdisjoint(args)
 
     def _evaluate(self, node: Node, args: list[Value]) -> Value:
         constants = [isinstance(arg, ca.DM) for arg in args]
@@ -75,13 +74,11 @@ class _Graph:
                 past = self._past[node.label]
                 start = past.numel() - node.dims[1] * self._widths[node.label]
                 return past[start : start + node.size]
-            case Op.MAP if node.calls("if_eq") and node.args[0].name == TARGET:
-                return args[3]  # in a free run, the output stands in for its target
             case Op.MAP:
                 # CasADi 3.8's reverse mode can lose the slope of a scalar that it broadcasts itself.
                 args = [ca.repmat(arg, node.size // arg.numel(), 1) for arg in args]
-                plain = all(constants) or not self._is_risky(node)
-                return ca.densify(FUNCTIONS[node.name](*args) if plain else guarded(node.name, args))
+                safe = all(constants) or not self._is_risky(node)
+                return ca.densify((plain if safe else guarded)(node.name, args))
             case Op.PRODUCT:
                 # CasADi goes column by column, so it sees each matrix transposed.
                 m, k, n = node.dims

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rnngen.codegen.source import MARK, generate
+    from rnngen.codegen.kernels.source import MARK, generate
     from rnngen.export.names import check_name
 
     spec = options.load_spec(arguments)

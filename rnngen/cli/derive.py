@@ -23,10 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     spec = options.load_spec(arguments)
 
-    from rnngen.derive.listing_page import page
-    from rnngen.derive.recursions import derive
-    from rnngen.ir.printer_notation import LATEX, TEXT
-    from rnngen.ir.step import translate
+    from rnngen.derive.listing.page import page
+    from rnngen.derive.listing.notation import LATEX, TEXT
 
-    print(page(derive(translate(spec)), LATEX if arguments.format == "latex" else TEXT), end="")
+    print(page(spec, LATEX if arguments.format == "latex" else TEXT), end="")
     return 0

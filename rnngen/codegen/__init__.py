@@ -1,1 +1,1 @@
-"""From derived sweeps to C source: lower, choose what to store, schedule, emit."""
+"""The back end: lowers sweeps, decides where values stand, builds a tree of C statements and prints it."""

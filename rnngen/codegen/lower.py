@@ -1,4 +1,4 @@
-"""Takes derived sweeps; gives the same sweeps in the forms that the emitter has fast code for."""
+"""Rewrites derived sweeps into the equal forms that the emitter has fast code for."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from rnngen.codegen.places import Layout
-from rnngen.codegen.regions import Caption
+from rnngen.codegen.names import Caption
 from rnngen.codegen.sums import SumOrder
+from rnngen.codegen.target import CodeTarget
 from rnngen.ir import build
 from rnngen.ir.index import Index, grid
 from rnngen.ir.node import Node, Op, walk
@@ -37,9 +37,9 @@ class Program:
         )
 
 
-def lower(program: Program, layout: Layout) -> Program:
+def lower(program: Program, target: CodeTarget) -> Program:
     program = program.rewritten(_split_products).rewritten(_shape_totals)
-    return program.rewritten(SumOrder(program.sweeps, layout)).rewritten(_fuse_multiply_add)
+    return program.rewritten(SumOrder([*program.sweeps.values()], target)).rewritten(_fuse_multiply_add)
 
 
 def _split_products(_: Node, node: Node) -> Node:
@@ -62,7 +62,7 @@ def _split_products(_: Node, node: Node) -> Node:
 
 
 def _worth_splitting(node: Node) -> bool:
-    if node.op is not Op.SCATTER or not node.varying or not all(at.injective for at in node.indexes):
+    if not (node.is_concatenation and node.varying):
         return False
     stands_in_memory = any(not part.varying or not part.args for part in node.args)
     return stands_in_memory or sum(part.size for part in node.args) < node.size

@@ -1,114 +1,107 @@
-"""C for the nodes that move elements: gathers, concatenations and sums."""
+"""Statements for the nodes that move elements: gathers, concatenations and sums."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rnngen.codegen.places import MOST_LANES, Place, offset_by
+from rnngen.codegen import tree
+from rnngen.codegen.body import Body
+from rnngen.codegen.places import Place, whole_vectors
+from rnngen.codegen.printer import digits
+from rnngen.codegen.target import MOST_LANES
+from rnngen.codegen.tree import ELEMENT, Integer, Statement, Symbol, Type
 from rnngen.ir import build
 from rnngen.ir.index import Index
 from rnngen.ir.node import Node, Op
-
-if TYPE_CHECKING:
-    from rnngen.codegen.body import Body
 
 # Fewer constants are stored one by one, where the C compiler can see them.
 _FEWEST_TABULATED = 8
 
 
 @dataclass(frozen=True)
-class _Walk:
+class _Nest:
     """Loops over an index. In them, `run` positions from `position` on follow one another."""
 
-    loops: list[str]
-    position: str
-    count: str  # how many positions came before
+    loops: list[tree.Loop]
+    position: Integer
+    count: Integer  # how many positions came before
     run: int
 
-    def around(self, statement: str) -> list[str]:
-        return ["    " * depth + line for depth, line in enumerate([*self.loops, statement])]
+    def around(self, statement: Statement) -> Statement:
+        for loop in reversed(self.loops):
+            statement = replace(loop, body=[statement])
+        return statement
 
 
-def _walk(body: Body, index: Index, shortest_run: int) -> _Walk:
+def _nest(body: Body, node: Node, index: Index, shortest_run: int) -> _Nest:
     if index.axes is None:
-        table = body.names.fresh("order")
-        body.lines.append(f"static const int32_t {table}[] = {{{', '.join(map(str, index.positions))}}};")
-        return _Walk([f"for (int j = 0; j < {len(index)}; j++)"], f"{table}[j]", "j", 1)
+        name, j = body.locals.fresh(body.names.stem(node), "order"), Symbol(Type.INT, "j")
+        body.add(tree.ConstantArray(name, [[*map(str, index.positions)]], len(index), element=Type.INT))
+        return _Nest([tree.Loop(j, len(index))], tree.Operation(Type.INT, "[]", (tree.pointer(name), j)), j, 1)
     axes = list(index.axes)
     run = axes.pop()[0] if axes and axes[-1][1] == 1 and axes[-1][0] >= shortest_run else 1
-    # The start comes first: C adds from the left, and no pointer on the way may fall before its array.
-    loops, position, count = [], [str(index.start)] * (index.start != 0), []
-    inner = len(index)
+    nest, inner = _Nest([], index.start, 0, run), len(index)
     for depth, (length, stride) in enumerate(axes):
         inner //= length
-        loops.append(f"for (int j{depth} = 0; j{depth} < {length}; j{depth}++)")
-        position += [f"j{depth} * {stride}"] * (stride != 0)
-        count.append(f"j{depth} * {inner}")
-    return _Walk(loops, " + ".join(position) or "0", " + ".join(count) or "0", run)
+        j = Symbol(Type.INT, f"j{depth}" if len(axes) > 1 else "j")
+        nest = _Nest([*nest.loops, tree.Loop(j, length)], j * stride + nest.position, nest.count + j * inner, run)
+    return nest
 
 
 def gather(body: Body, node: Node) -> None:
     source, target = node.args[0], body.result(node)
-    walk = _walk(body, node.indexes[0], shortest_run=2)
-    if walk.run == 1:
-        statement = target.put(walk.count, body.element(source, walk.position))
+    nest = _nest(body, node, node.indexes[0], shortest_run=2)
+    if nest.run == 1:
+        body.add(nest.around(target.put(nest.count, body.element(source, nest.position))))
     else:
-        value = body.vector(source, offset_by("i", walk.position), phase=None)
-        statement = (
-            f"{body.layout.loop(walk.run)} v_store({target.address(offset_by('i', walk.count))}, {value});"
-        )
-    body.lines += walk.around(statement)
+        value = body.vector(source, nest.position + ELEMENT, phase=None)
+        body.add(nest.around(body.loop(nest.run, [tree.store(target.address(nest.count + ELEMENT), value)])))
 
 
 def scatter(body: Body, node: Node) -> None:
     if node.size == 1:
         _sum(body, node)
         return
-    hits = _hits(node)
-    disjoint = hits.max() == 1
-    target = body.result(node)
+    counts, target = hits(node), body.result(node)
+    disjoint = counts.max() == 1
     if disjoint and len(node.args) >= _FEWEST_TABULATED and _is_list_of_numbers(node):
         _tabulate(body, node, target)
-        return
-    if disjoint and all(index.contiguous for index in node.indexes):
+    elif disjoint and all(index.contiguous for index in node.indexes):
         _concatenate(body, node, target)
-        return
-    if not disjoint or hits.min() == 0:
-        _copy(body, build.constant(0, node.size), target)
-    for index, part in node.parts:
-        body.lines += _assign(body, index, part, target) if disjoint else _add(body, index, part, target)
+    else:
+        if not disjoint or counts.min() == 0:
+            _copy(body, build.constant(0, node.size), target)
+        for index, part in node.parts:
+            (assign if disjoint else _add)(body, index, part, target)
 
 
-def deliver(body: Body, node: Node, target: Place) -> None:
-    """Computes `node` into a caller's array, which has no room for a vector to spill into."""
-    tiles = node.op is Op.SCATTER and (_hits(node) == 1).all()
-    parts = node.parts if tiles else [(Index.span(0, node.size), node)]
-    body.emit(needed=[part for _, part in parts])
-    for index, part in parts:
-        body.lines += _assign(body, index, part, target)
-
-
-def _hits(node: Node) -> NDArray[np.intp]:
+def hits(node: Node) -> NDArray[np.intp]:
     """How many parts of a scatter fall on each element."""
     return np.bincount(np.concatenate([index.positions for index in node.indexes]), minlength=node.size)
 
 
+def assign(body: Body, index: Index, part: Node, target: Place) -> None:
+    """Writes `part` at these positions of `target`, and nowhere else."""
+    copyable = not body.target.wide and part.op is not Op.CONSTANT
+    nest = _nest(body, part, index, shortest_run=2 if copyable else len(index) + 1)
+    if nest.run == 1:
+        body.add(nest.around(target.put(nest.position, body.element(part, nest.count))))
+    else:
+        source = body.place(part).address(nest.count)
+        body.add(nest.around(tree.call("copy_exactly", target.address(nest.position), source, nest.run)))
+
+
 def _sum(body: Body, node: Node) -> None:
-    total = body.variable(node, body.layout.literal(0))
+    total = body.variable(node, body.literal(0), mutable=True)
     long = [part for part in node.args if part.size > 1]
     for part in long:
-        body.lines.append(
-            f"{body.layout.loop(part.size)} {total} += {body.layout.only(body.vector(part), part.size)};"
-        )
-    if long and not body.layout.batch:
-        body.lines.append(f"{total} = v_sum({total});")
-    for part in node.args:
-        if part.size == 1:
-            body.lines.append(f"{total} += {body.element(part)};")
+        body.add(body.loop(part.size, [tree.Assignment(total, body.masked(body.vector(part), part.size), "+=")]))
+    if long and not body.target.wide:
+        body.add(tree.Assignment(total, tree.call("v_sum", total, returns=Type.VEC)))
+    body.add(*(tree.Assignment(total, body.element(part), "+=") for part in node.args if part.size == 1))
 
 
 def _concatenate(body: Body, node: Node, target: Place) -> None:
@@ -128,46 +121,37 @@ def _is_list_of_numbers(node: Node) -> bool:
 
 
 def _tabulate(body: Body, node: Node, target: Place) -> None:
-    values, table = np.zeros(node.size), body.names.fresh("numbers")
-    for index, part in node.parts:
-        values[index.positions] = part.value
-    body.lines += [
-        f"static const real {table}[] = {{{', '.join(map(body.layout.number, values.tolist()))}}};",
-        f"memcpy({target.address()}, {table}, sizeof {table});",
-    ]
+    values, name = np.zeros(node.size, body.target.dtype), body.locals.fresh(body.names.stem(node), "numbers")
+    with np.errstate(over="ignore"):
+        for index, part in node.parts:
+            values[index.positions] = part.value
+    body.add(
+        tree.ConstantArray(name, [[*map(digits, values)]], node.size),
+        tree.call("copy_exactly", target.address(), tree.pointer(name), node.size),
+    )
 
 
 def _copy(body: Body, node: Node, target: Place) -> None:
     if node.size == 1:
-        statement = target.put(0, body.element(node))
+        body.add(target.put(0, body.element(node)))
     else:
-        statement = f"{body.layout.loop(node.size)} v_store({target.address('i')}, {body.vector(node)});"
-    body.lines.append(statement)
+        body.add(body.loop(node.size, [tree.store(target.address(ELEMENT), body.vector(node))]))
 
 
 def _append(body: Body, node: Node, target: Place) -> None:
     """Like `_copy`, but stores only whole vectors of the target's array."""
     at = target.offset
     if at % MOST_LANES:
-        body.lines.append(f"v_append({target.address()}, {at}, {body.vector(node, '0')});")
-    loop = f"UNROLL for (int i = PAD({at}) - {at}; i < {node.size}; i += LANES)"
-    body.lines.append(f"{loop} v_store({target.address('i')}, {body.vector(node, phase=-at)});")
+        body.add(tree.call("v_append", target.address(), at, body.vector(node, 0)))
+    rest = [tree.store(target.address(ELEMENT), body.vector(node, phase=-at))]
+    body.add(tree.Loop(ELEMENT, node.size, rest, whole_vectors(at) - at, tree.LANES, "UNROLL"))
 
 
-def _assign(body: Body, index: Index, part: Node, target: Place) -> list[str]:
-    copyable = not body.layout.batch and part.op is not Op.CONSTANT
-    walk = _walk(body, index, shortest_run=2 if copyable else len(index) + 1)
-    if walk.run == 1:
-        return walk.around(target.put(walk.position, body.element(part, walk.count)))
-    source = body.place(part).address(walk.count)
-    return walk.around(f"copy_exactly({target.address(walk.position)}, {source}, {walk.run});")
-
-
-def _add(body: Body, index: Index, part: Node, target: Place) -> list[str]:
-    walk = _walk(body, index, shortest_run=4)
-    if walk.run == 1:
-        value = f"{target.get(walk.position)} + {body.element(part, walk.count)}"
-        return walk.around(target.put(walk.position, value))
-    at = target.address(offset_by("i", walk.position))
-    value = body.layout.only(body.vector(part, offset_by("i", walk.count), phase=None), walk.run)
-    return walk.around(f"{body.layout.loop(walk.run)} v_store({at}, v_load({at}) + {value});")
+def _add(body: Body, index: Index, part: Node, target: Place) -> None:
+    nest = _nest(body, part, index, shortest_run=4)
+    if nest.run == 1:
+        body.add(nest.around(target.put(nest.position, body.element(part, nest.count), add=True)))
+        return
+    at = target.address(nest.position + ELEMENT)
+    value = body.masked(body.vector(part, nest.count + ELEMENT, phase=None), nest.run)
+    body.add(nest.around(body.loop(nest.run, [tree.store(at, tree.arithmetic("+", tree.load(at), value))])))

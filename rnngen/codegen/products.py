@@ -1,149 +1,172 @@
-"""C for matrix products: picks a kernel of templates/products.c.j2 by shape and layout."""
+"""Chooses the kernel of every matrix product, from its shape and the target, and calls it.
+
+matvec       a packed matrix of weights times a step's vector
+rows_times   a matrix as it stands times a vector; `dot` is its one row
+multiply     two matrices, tile by tile: also a product over many steps or many lanes at once
+Anything too small for these, and a batch's other products, are written out element by element.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Container, Sequence
+from functools import reduce
 
 import numpy as np
 
-from rnngen.codegen.places import Layout, Place
-from rnngen.codegen.regions import Names
+from rnngen.codegen import tree
+from rnngen.codegen.body import Body
+from rnngen.codegen.places import Place, reals
+from rnngen.codegen.target import CodeTarget, Lanes, Past, Weights
+from rnngen.codegen.tree import ELEMENT, LANES, STEP, STEPS, Expression, Integer, Statement, Symbol, Type
+from rnngen.ir import build
 from rnngen.ir.node import Node, Op
 
-if TYPE_CHECKING:
-    from rnngen.codegen.body import Body
-
+# Says which way to go through a large matrix at this step.
+TURN = Symbol(Type.INT, "turn")
 
 _SMALLEST_HOISTED_BYTES = 6 * 1024
-_SMALLEST_OUTLINED_BYTES = 3 * 1024
+# A smaller product is not worth a function of its own. An exported step has no long loop to compete with.
+_SMALLEST_OUTLINED_BYTES = {Past.TAPE: 3 * 1024, Past.RING: 24 * 1024, Past.SHIFT: 24 * 1024}
+# Live weights have just been stored, and a load that spans two stores stalls: so a few are read one by one.
+_LONGEST_LIVE_ROW, _LARGEST_LIVE_MATRIX, _MOST_LIVE_COLUMNS = 8, 32, 4
+_LARGEST_WRITTEN_OUT = 144
+_FEWEST_TURNED = 24
 
 
-def runs_packed(node: Node, layout: Layout) -> bool:
+def runs_packed(node: Node, target: CodeTarget) -> bool:
     """Whether a step's product goes to `matvec`. A few long rows are faster as dot products."""
-    if node.op is not Op.PRODUCT or node.args[0].varying or not node.varying:
+    if node.op is not Op.PRODUCT or node.args[0].varying or not node.varying or target.weights is Weights.LIVE:
         return False
     m, k, n = node.dims
-    return n == 1 and (layout.batch or not (m == 1 or (m <= 4 and k >= 16 * m)))
+    return n == 1 and (target.wide or not (m == 1 or (m <= 4 and k >= 16 * m)))
 
 
-def runs_hoisted(node: Node, layout: Layout) -> bool:
+def runs_hoisted(node: Node, target: CodeTarget) -> bool:
     """Whether a product is worth running over a block of steps, if its vector is known beforehand.
 
     A smaller matrix stays in the first-level cache, where a product per step is as fast.
     """
-    return (
-        not layout.batch
-        and runs_packed(node, layout)
-        and node.size >= 8
-        and node.args[0].size * layout.itemsize >= _SMALLEST_HOISTED_BYTES
-    )
+    large = node.size >= 8 and node.args and node.args[0].size * target.itemsize >= _SMALLEST_HOISTED_BYTES
+    return bool(large) and not target.wide and runs_packed(node, target)
+
+
+def operands(node: Node, target: CodeTarget, linear: Container[Node]) -> Sequence[Node]:
+    """The arrays that a product reads, if the nodes of `linear` are tangents."""
+    m, k, n = node.dims
+    in_place = target.lanes is Lanes.WEIGHTS and n == 1 and node.args[0] not in linear
+    return (strided(node.args[0], m, k)[0], node.args[1]) if in_place else node.args
+
+
+def strided(matrix: Node, rows: int, columns: int) -> tuple[Node, int, int, int]:
+    """The array that `matrix` is a view of, its start there, and its strides down and across."""
+    if matrix.op is Op.GATHER:
+        positions = matrix.indexes[0].positions.reshape(rows, columns)
+        changes = np.diff(positions, axis=0), np.diff(positions, axis=1)
+        down, across = (int(change.flat[0]) if change.size else 0 for change in changes)
+        if (changes[0] == down).all() and (changes[1] == across).all():
+            return matrix.args[0], int(positions[0, 0]), down, across
+    return matrix, 0, columns, 1
 
 
 def emit(body: Body, node: Node) -> None:
-    if runs_packed(node, body.layout):
-        _packed(body, node)
-        return
-    (a, b), (m, k, n) = map(body.place, node.args), node.dims
-    if body.layout.batch:
-        element_by_element(body, node, a, b)
+    target, (left, right, *_), (m, k, n) = body.target, node.args, node.dims
+    live = target.weights is Weights.LIVE
+    if runs_packed(node, target):
+        _matvec(body, node)
+    elif target.lanes is Lanes.WEIGHTS and n == 1 and not (left in body.places and body.places[left].wide):
+        _values_times_tangents(body, node)
+    elif target.wide:
+        _loop_nest(body, node)
     elif n > 1:
-        c = body.result(node).address()
-        body.lines.append(Multiply((c, n), (a.address(), k, 1), (b.address(), n), (m, k, n)).inline())
+        a, b = body.place(left).address(), body.place(right).address()
+        body.add(tree.call("multiply", body.result(node).address(), n, a, k, 1, b, n, m, k, n, 0))
+    elif m == 1 and live and k <= _LONGEST_LIVE_ROW:
+        body.variable(node, _sum_of_products([(body.element(left, j), body.element(right, j)) for j in range(k)], 2))
     elif m == 1:
-        body.variable(node, f"dot({a.address()}, {b.address()}, {k})")
+        a, x = body.place(left).address(), body.place(right).address()
+        body.variable(node, tree.call("dot", a, x, k, returns=Type.VEC))
     else:
-        row = body.result(node).put("j", f"dot({a.address(f'j * {k}')}, {b.address()}, {k})")
-        body.lines.append(f"for (int j = 0; j < {m}; j++) {row}")
+        a, x = body.place(left).address(), body.place(right).address()
+        by_columns = live and (k <= _MOST_LIVE_COLUMNS or m * k <= _LARGEST_LIVE_MATRIX)
+        body.add(tree.call("rows_times", body.result(node).address(), a, x, m, k, int(by_columns)))
 
 
-def _packed(body: Body, node: Node) -> None:
-    m, k, _ = node.dims
-    adds = "ADD_NOTHING" if len(node.args) == 2 else "ADD_SIGNAL" if node.args[2].varying else "ADD_SHARED"
-    arrays, shape = packed_operands(body, node), f"{adds}, {m}, {k}"
-    if m * k * (64 if body.layout.batch else body.layout.itemsize) < _SMALLEST_OUTLINED_BYTES:
-        body.lines.append(f"matvec({arrays}, {shape}, 0);")
+def over_rows(body: Body, node: Node, c: Place, rows: Integer, add: bool) -> None:
+    """A step's product for `rows` steps at once: into as many rows, or summed if it is an outer product."""
+    (left, right), (m, k, n) = node.args, node.dims
+    if node.is_outer:
+        a, b, kernel = body.place(left), body.place(right), "multiply"
+        if body.target.wide:
+            kernel = "multiply_turned" if min(m, n) >= _FEWEST_TURNED else "multiply_in_lanes"
+        strides, dims = (n, reals(1, a.wide), a.stride, b.stride), (m, rows, n)
     else:
-        body.lines.append(f"{packed_apart(body.names, 'matvec', shape)}({arrays}, (int)(t & 1));")
+        a, b, kernel = body.place(right), body.place(build.transpose(left, m, k)), "multiply"
+        strides, dims = (c.stride, a.stride, 1, m), (rows, k, m)
+
+    def multiply(c: Expression, a: Expression, b: Expression) -> tree.FunctionCall:
+        return tree.call(kernel, c, strides[0], a, *strides[1:3], b, strides[3], *dims, int(add))
+
+    arrays = {"c": c.address(), "a": a.address(), "b": b.address()}
+    body.add(multiply(**arrays) if rows == 1 else _outlined(body, node, multiply, arrays))
 
 
-def packed_operands(body: Body, node: Node) -> str:
-    """The result, the packed matrix, the vector and the addend. With no addend, the vector stands there."""
-    matrix = body.around.packed(node.args[0], *node.dims[:2]).address()
+def _matvec(body: Body, node: Node) -> None:
+    assert body.weights
+    target, (m, k, _) = body.target, node.dims
+    matrix, height = body.weights.packed(node.args[0], m, k)
     x, *addend = (body.place(arg).address() for arg in node.args[1:])
-    return f"{body.result(node).address()}, {matrix}, {x}, {[x, *addend][-1]}"
+    adds = "ADD_NOTHING" if not addend else "ADD_SIGNAL" if node.args[2].varying else "ADD_SHARED"
+    arrays = {"y": body.result(node).address(), "matrix": matrix.address(), "x": x}
+    arrays |= {"addend": addend[0]} if addend else {}
+    large = m * k * (64 if target.wide else target.itemsize) >= _SMALLEST_OUTLINED_BYTES[target.past]
+
+    def matvec(y: Expression, matrix: Expression, x: Expression, addend: Expression = tree.NULL) -> tree.FunctionCall:
+        return tree.call("matvec", y, matrix, x, addend, Symbol(Type.INT, adds), m, k, height, TURN if large else 0)
+
+    turn = tree.conditional(STEP, "&", 1, 1, 0) if target.past is Past.TAPE else TURN
+    body.add(_outlined(body, node, matvec, arrays, turn) if large else matvec(**arrays))
 
 
-def packed_apart(names: Names, kernel: str, shape: str) -> str:
-    """A function that takes `packed_operands` and the turn.
+def _outlined(
+    body: Body, node: Node, kernel: Callable[..., tree.FunctionCall], arrays: dict[str, Expression], turn: Integer = 0
+) -> Statement:
+    """A call of a function of its own: in a larger one, other values would take the registers of the sums."""
+    parameters = [tree.pointer(name, writable=not position) for position, name in enumerate(arrays)]
+    content, outlined = kernel(*parameters), body.names.outlined
+    if content not in outlined:
+        name = body.names.fresh(f"{content.name} {'x'.join(str(n) for n in node.dims if n > 1)}", "outlined")
+        outlined[content] = tree.Function(name, [*parameters, STEPS, TURN], [content])
+    return outlined[content].call(**arrays, turn=turn)
 
-    Inside a larger loop, the compiler would spend the sums' registers on that loop's constants.
-    """
-    parameters = "real *restrict y, const real *packed, const real *x, const real *addend, int turn"
-    return names.routine("matvec", parameters, f"{kernel}(y, packed, x, addend, {shape}, turn);")
+
+def _values_times_tangents(body: Body, node: Node) -> None:
+    (left, right), (m, k, _) = node.args, node.dims
+    source, start, down, across = strided(left, m, k)
+    matrix, x, y = body.place(source).shifted(start), body.place(right), body.result(node)
+    if m * k > _LARGEST_WRITTEN_OUT or not body.target.is_short(max(m, k)):
+        body.add(tree.call("multiply", y.address(), LANES, matrix.address(), down, across, x.address(), LANES, m, k, LANES, 0))
+        return
+    terms = [(matrix.get(ELEMENT * down + j * across), x.get(j)) for j in range(k)]
+    # A few long rows alone would leave the multipliers idle.
+    body.add(body.loop(m, [y.put(ELEMENT, _sum_of_products(terms, 2 if m < 4 and k > 3 else 1))]))
 
 
-def element_by_element(body: Body, node: Node, a: Place, b: Place) -> None:
-    m, k, n = node.dims
-    c = body.result(node)
-    term = f"{a.get(f'i * {k} + k')}, {b.get(f'k * {n} + j')}"
-    body.lines += [
-        f"for (int i = 0; i < {m}; i++) for (int j = 0; j < {n}; j++) {{",
-        "    vec sum = v_splat(0);",
-        f"    for (int k = 0; k < {k}; k++) sum = v_fma({term}, sum);",
-        "    " + c.put(f"i * {n} + j", "sum"),
-        "}",
+def _sum_of_products(terms: Sequence[tuple[Expression, Expression]], chains: int) -> Expression:
+    sums = [tree.arithmetic("*", *term) for term in terms[:chains]]
+    for j, term in enumerate(terms[chains:]):
+        sums[j % chains] = tree.call("v_fma", *term, sums[j % chains], returns=Type.VEC)
+    return reduce(lambda a, b: tree.arithmetic("+", a, b), sums)
+
+
+def _loop_nest(body: Body, node: Node) -> None:
+    (a, b), (m, k, n) = map(body.place, node.args), node.dims
+    c, total = body.result(node), Symbol(Type.VEC, "sum")
+    row, column, j = (Symbol(Type.INT, name) for name in ("row", "column", "j"))
+    across = column if n > 1 else 0
+    term = tree.call("v_fma", a.get(row * k + j), b.get(j * n + across), total, returns=Type.VEC)
+    element: list[Statement] = [
+        tree.Declaration(total, body.literal(0), mutable=True),
+        tree.Loop(j, k, [tree.Assignment(total, term)]),
+        c.put(row * n + across, total),
     ]
-
-
-Stride = int | str
-
-
-@dataclass(frozen=True)
-class Multiply:
-    """C = A B, or C += A B. Each matrix is a pointer and its row stride; A has a column stride too."""
-
-    c: tuple[str, Stride]
-    a: tuple[str, Stride, Stride]
-    b: tuple[str, Stride]
-    dims: tuple[int, Stride, int]
-    add: bool = False
-    kernel: str = "multiply"
-
-    def inline(self) -> str:
-        arguments = (*self.c, *self.a, *self.b, *self.dims, int(self.add))
-        return f"{self.kernel}({', '.join(map(str, arguments))});"
-
-    def apart(self, names: Names) -> str:
-        """A call of a function of its own, which has every register to itself. `dims` may use `steps`."""
-        inner = replace(self, c=("c", self.c[1]), a=("a", *self.a[1:]), b=("b", self.b[1]))
-        parameters = "real *restrict c, const real *a, const real *b, ptrdiff_t steps"
-        routine = names.routine("product", parameters, f"(void)steps; {inner.inline()}")
-        return f"{routine}({self.c[0]}, {self.a[0]}, {self.b[0]}, steps);"
-
-
-def total_kernel(layout: Layout, rows: int, columns: int) -> str:
-    """The kernel that sums an outer product over a block's steps and a batch's sequences."""
-    if not layout.batch:
-        return "multiply"
-    return "multiply_turned" if min(rows, columns) >= 24 else "multiply_in_lanes"
-
-
-def strided(matrix: Node, rows: int, columns: int) -> tuple[Node, int, tuple[int, int]]:
-    """The array, start and strides of `matrix`: those of an underlying array where it is a view of one."""
-    source, start, strides = matrix, 0, (columns, 1)
-    if matrix.op is Op.GATHER:
-        positions = matrix.indexes[0].positions.reshape(rows, columns)
-        down, across = np.diff(positions, axis=0), np.diff(positions, axis=1)
-        steps = [int(step.flat[0]) if step.size else 0 for step in (down, across)]
-        if (down == steps[0]).all() and (across == steps[1]).all():
-            source, start, strides = matrix.args[0], int(positions[0, 0]), (steps[0], steps[1])
-    return source, start, strides
-
-
-def pack(prepare: Body, target: Place, matrix: Node, rows: int, columns: int) -> None:
-    source, start, strides = strided(matrix, rows, columns)
-    origin = prepare.place(source).address(start)
-    prepare.lines.append(
-        f"pack({target.address()}, {origin}, {strides[0]}, {strides[1]}, {rows}, {columns});"
-    )
+    body.add(tree.Loop(row, m, [tree.Loop(column, n, element)] if n > 1 else element))

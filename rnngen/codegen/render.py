@@ -1,4 +1,4 @@
-"""Takes templates, their context and the name for files and symbols; gives the files' texts."""
+"""Fills templates, and leaves out of the C every helper that it does not use."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from functools import cache
 
 import jinja2
 
-from rnngen.codegen.captions import comment
+from rnngen.codegen.printer import c_text, comment
+from rnngen.codegen.prune import pruned
 from rnngen.codegen.variant import TEMPLATES
 
 
@@ -18,7 +19,7 @@ def render_named(templates: Iterable[str], name: str, context: Mapping[str, obje
     # With a stand-in that no other text can hold, a clash with the real name shows.
     stand_in = f"name{secrets.token_hex(8)}"
     context = {**context, "prefix": stand_in, "PREFIX": stand_in.upper()}
-    text = "\0".join(_environment().get_template(template).render(context) for template in templates)
+    text = "\0".join(_rendered(template, context) for template in templates)
 
     def renamed(text: str) -> str:
         return text.replace(stand_in, name).replace(stand_in.upper(), name.upper())
@@ -30,14 +31,29 @@ def render_named(templates: Iterable[str], name: str, context: Mapping[str, obje
     return renamed(text).split("\0")
 
 
+def _rendered(template: str, context: Mapping[str, object]) -> str:
+    text = environment().get_template(template).render(context)
+    return _with_line_numbers(pruned(text)) if template.endswith(".c.j2") else text
+
+
+def _with_line_numbers(text: str) -> str:
+    """A template writes `@LINE f@` for the line of the comment above the function f."""
+
+    def line(mark: re.Match[str]) -> str:
+        start = text.rindex("\n\n", 0, text.index(f" void {mark[1]}("))
+        return f"{text.count(chr(10), 0, start) + 3:>4}"
+
+    return re.sub(r"^ \*     line @LINE (\w+)@", lambda mark: f" *     line {line(mark)}", text, flags=re.MULTILINE)
+
+
 @cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["comment"] = comment
-    return environment
+    templates.filters |= {"comment": comment, "c": c_text}
+    return templates

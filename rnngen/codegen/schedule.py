@@ -1,4 +1,4 @@
-"""Takes the nodes to compute; gives them in groups, each of which becomes one loop or one call."""
+"""Orders the nodes to compute into groups, each of which becomes one loop or one call."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rnngen.ir.node import Node, Op
-
-_LONG_CHAINS = ("tanh", "sigmoid", "softplus", "exp", "log", "sin", "cos", "atan", "pow")
+from rnngen.spec.primitives import Cost
 
 
 def is_elementwise(node: Node) -> bool:
@@ -24,7 +23,7 @@ def schedule(nodes: Sequence[Node]) -> list[list[Node]]:
         for arg in node.args:
             if arg in height:
                 fuses = is_elementwise(node) and is_elementwise(arg) and arg.size == node.size
-                fuses &= arg.size == 1 or not arg.calls(*_LONG_CHAINS)
+                fuses &= arg.size == 1 or arg.cost < Cost.TRANSCENDENTAL
                 height[arg] = max(height[arg], height[node] + (not fuses))
     groups: dict[tuple[int, Node | int], list[Node]] = defaultdict(list)
     for node in nodes:

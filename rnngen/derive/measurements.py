@@ -1,4 +1,4 @@
-"""Takes a step; gives its loss as residuals whose half squares add up to it, for the Kalman filter."""
+"""A step's loss as residuals whose half squares add up to it, for the Kalman filter."""
 
 from __future__ import annotations
 

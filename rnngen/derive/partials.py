@@ -1,54 +1,33 @@
-"""Takes an element-wise node; gives its partial derivatives as nodes. sympy does the calculus."""
+"""The partial derivatives of element-wise functions, as nodes. sympy does the calculus."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache, reduce
 
 import sympy
 
 from rnngen.ir import build
 from rnngen.ir.node import Node
+from rnngen.spec.primitives import FUNCTIONS
 
 _ARGUMENTS = sympy.symbols("a b", real=True)
-_guard = sympy.Function("guard")
-
-
-def _primitive(name: str, *slopes: Callable[..., sympy.Expr]) -> sympy.FunctionClass:
-    """A function that sympy must keep whole: spelled out, its slope is NaN where it saturates."""
-    return type(name, (sympy.Function,), {"fdiff": lambda self, at=1: slopes[at - 1](*self.args)})
-
-
-_sigmoid: sympy.FunctionClass = _primitive("sigmoid", lambda a: _sigmoid(a) * (1 - _sigmoid(a)))
-_power: sympy.FunctionClass = _primitive(
-    "pow", lambda a, b: _guard(_power(a, b - 1), b), lambda a, b: _guard(sympy.log(a), _power(a, b))
-)
-
-_DEFINITIONS: Mapping[str, Callable[..., sympy.Expr]] = {
-    "neg": lambda a: -a,
-    "add": lambda a, b: a + b,
-    "sub": lambda a, b: a - b,
-    "mul": lambda a, b: a * b,
-    "div": lambda a, b: a / b,
-    "pow": _power,
-    "half_square": lambda a: a**2 / 2,
-    "sigmoid": _sigmoid,
-    "softplus": _primitive("softplus", _sigmoid),
-    "abs": sympy.Abs,
-    "sign": _primitive("sign", lambda a: sympy.S.Zero),
-    **{name: getattr(sympy, name) for name in ("tanh", "exp", "log", "sqrt", "sin", "cos", "atan")},
-}
 
 
 @cache
-def _slope(function: str, arity: int, position: int) -> sympy.Expr:
-    return sympy.diff(_DEFINITIONS[function](*_ARGUMENTS[:arity]), _ARGUMENTS[position])
+def _slope(name: str, position: int) -> sympy.Expr:
+    # sympy must keep whole the functions that bring their own slopes.
+    opaque = {other: sympy.Function(other) for other, f in FUNCTIONS.items() if f.slopes or other == "guard"}
+    function, names = FUNCTIONS[name], opaque | {symbol.name: symbol for symbol in _ARGUMENTS}
+    if function.slopes:
+        return sympy.parse_expr(function.slopes[position], names)
+    return sympy.parse_expr(function.formula or f"{name}(a)", names).diff(_ARGUMENTS[position])
 
 
 def partial(node: Node, position: int) -> Node:
     """The derivative of `node` by one argument. Interning finds `node` itself in it, as in 1 - tanh^2."""
     values = dict(zip(_ARGUMENTS, node.args, strict=False))
-    return _to_node(_slope(node.name, len(node.args), position), values)
+    return _to_node(_slope(node.name, position), values)
 
 
 def _to_node(expr: sympy.Expr, values: Mapping[sympy.Symbol, Node]) -> Node:

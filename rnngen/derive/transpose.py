@@ -1,4 +1,4 @@
-"""Reverse mode: takes a linear program and adjoints of its results; gives the adjoint of each node."""
+"""Reverse mode: runs a linearised sweep backwards, from the adjoint of its output."""
 
 from __future__ import annotations
 
@@ -6,19 +6,56 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 
 from rnngen.ir import build
-from rnngen.ir.node import Node, Op, walk
+from rnngen.ir.index import Index
+from rnngen.ir.node import Node, Op, dependents
+from rnngen.ir.sweep import Sweep, Write
 
 
-def transpose(seeds: Sequence[tuple[Node, Node]], is_variable: Callable[[Node], bool]) -> dict[Node, Node]:
+def transpose(linear: Sweep, seed: Node, name: str) -> Sweep:
+    """The sweep that carries `seed`, the adjoint of each step's output, back to the direction.
+
+    Its result is the adjoint of v, and its output that of the inputs. Its memories start from the adjoint of
+    the final state, and end as that of the initial one.
+    """
+    assert linear.output and not linear.backwards
+    memories = {memory.name: memory for memory in linear.memories}
+    later = [(w.value, build.window(name, w.memory.name, w.memory.size, 0, 0)) for w in linear.writes]
+    variables = set(linear.variables)
+    adjoints = _adjoints(
+        [(linear.output, seed), *later],
+        lambda node: node in variables or (node.op is Op.WINDOW and node.name == linear.name),
+    )
+
+    def collected(varying: bool) -> Node | None:
+        sources = [source for source in linear.variables if source.varying == varying]
+        parts = [(Index.span(x.dims[0], x.size), adjoints[x]) for x in sources if x in adjoints]
+        return build.scatter(sum(source.size for source in sources), parts) if sources else None
+
+    # Signals that differ by a constant share a tangent, whose adjoint is the earliest's. A concatenation has
+    # none of its own: a product passes it straight to the parts.
+    owners = {node: signal for signal, node in reversed(list(linear.signals.items())) if node in adjoints}
+    signals = {signal: adjoints[node] for node, signal in owners.items() if not node.is_concatenation}
+    # A seed that is itself a tangent needs the linearised sweep to have run.
+    seeded_by_tangent = seed is linear.output
+    return Sweep(
+        name,
+        linear.step,
+        linear.memories,
+        tuple(Write(memories[x.label], value, *x.dims) for x, value in adjoints.items() if x.op is Op.WINDOW),
+        signals,
+        result=collected(varying=False),
+        output=collected(varying=True),
+        backwards=True,
+        reads=(*linear.reads, linear.name) if seeded_by_tangent else linear.reads,
+    )
+
+
+def _adjoints(seeds: Sequence[tuple[Node, Node]], is_variable: Callable[[Node], bool]) -> dict[Node, Node]:
     """`seeds` pairs linear nodes with their adjoints at one step.
 
     The adjoint of a node that holds for the whole call is summed over the steps.
     """
-    linear: dict[Node, None] = {}
-    for node in walk(node for node, _ in seeds):
-        if is_variable(node) or any(arg in linear for arg in node.args):
-            linear[node] = None
-
+    linear = dependents((node for node, _ in seeds), is_variable)
     per_step: dict[Node, list[Node]] = defaultdict(list)
     per_call: dict[Node, list[Node]] = defaultdict(list)
     for node, seed in seeds:
@@ -60,7 +97,7 @@ def _product_shares(node: Node, position: int, adjoint: Node) -> Iterator[tuple[
     (left, right), (m, k, n) = node.args, node.dims
     if position == 0:
         yield left, build.product(adjoint, build.transpose(right, k, n), m, n, k)
-    elif n == 1 and right.op is Op.SCATTER and not left.varying and all(at.injective for at in right.indexes):
+    elif n == 1 and right.is_concatenation and not left.varying:
         # Only the columns that meet a part: a bias or an input needs no adjoint.
         for index, part in right.parts:
             columns = build.transpose(build.columns_of(left, m, index), m, part.size)

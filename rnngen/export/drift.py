@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.codegen.source import Source
+from rnngen.codegen.variant import Source
 from rnngen.export.report import Drift, state_bytes
 from rnngen.export.source import Sources
 from rnngen.runtime.arrays import Array

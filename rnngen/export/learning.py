@@ -11,9 +11,9 @@ import numpy as np
 from rnngen.adaptive.defaults import trained_options
 from rnngen.adaptive.memory import first_values
 from rnngen.adaptive.settings import Settings, settle
-from rnngen.codegen.learner.plan import Plan, weight_offsets
+from rnngen.codegen.learner.variant import LearnerVariant, weight_offsets
 from rnngen.codegen.learner.source import learner_context
-from rnngen.export.constants import table
+from rnngen.codegen.weights import constant_array
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights
 from rnngen.spec.model import Spec
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 class _Staggered(Settings):
     """A filter whose weights take turns to get their process noise."""
 
-    def plan(self, spec: Spec, dtype: str) -> Plan:
-        return Plan(dtype, "ekf", "staggered")
+    def plan(self, spec: Spec, dtype: str) -> LearnerVariant:
+        return LearnerVariant(dtype, "ekf", "staggered")
 
 
 class Learning:
@@ -57,11 +57,11 @@ class Learning:
         # Each field of the struct, with how many elements to set. A setting that all share is stored once.
         self.counts = {name: len(values[name]) for name in fields}
         self.settings_tables = {
-            name: table(f"first_{name}", values[name][: 1 if _uniform(values[name]) else None], dtype)
+            name: constant_array(f"first_{name}", values[name][: 1 if _uniform(values[name]) else None], dtype)
             for name in fields
         }
-        self.tables = [table("first_weights", model.w, dtype), *self.settings_tables.values()]
-        self.tables += [table("first_variances", values["p"], dtype)] if method == "ekf" else []
+        self.tables = [constant_array("first_weights", model.w, dtype), *self.settings_tables.values()]
+        self.tables += [constant_array("first_variances", values["p"], dtype)] if method == "ekf" else []
         offsets = weight_offsets(spec)
         self.spans = [(offsets[p.name], p.size) for p in spec.parameters if p.size]
 

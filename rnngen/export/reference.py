@@ -15,7 +15,8 @@ import numpy as np
 
 from rnngen.bridges.slopes import slopes_at
 from rnngen.errors import DataError
-from rnngen.export.constants import Table, table
+from rnngen.codegen.tree import ConstantArray
+from rnngen.codegen.weights import constant_array
 from rnngen.export.recursion import learned_outputs
 from rnngen.export.source import FAINT
 from rnngen.fitting.model import Model
@@ -37,8 +38,8 @@ class Check:
 
     name: str
     rows: int
-    expected: Table
-    tolerance: Table
+    expected: ConstantArray
+    tolerance: ConstantArray
 
 
 class Reference:
@@ -53,7 +54,7 @@ class Reference:
         self.checks = {"step": self._outputs("step", _simulate)}
         steps = self.checks["step"].rows
         self._u = self._u[:steps]
-        self.signals = [table("inputs", inputs[:steps], dtype)]
+        self.signals = [constant_array("inputs", inputs[:steps], dtype)]
         # A state with no zeros reaches the far end of a long delay line at once. It may be out of bounds.
         with suppress(DataError):
             moved = (np.arange(model.spec.n_state) * 37 % 64 + 1) / 256
@@ -62,7 +63,7 @@ class Reference:
             )
         if targets or learning:
             y, physical = self._targets()
-            self.signals.append(table("targets", physical, dtype))
+            self.signals.append(constant_array("targets", physical, dtype))
         if targets:
             self.checks["measured"] = self._outputs("measured", lambda m, u: _simulate(m, u, y))
         if learning:
@@ -132,7 +133,7 @@ class Reference:
         columns = np.concatenate([np.ones(n), 1 / model.input_scaling.scale])
         rows = np.concatenate([np.ones(n), model.output_scaling.scale])
         weights = 1.5 + np.cos(np.arange(len(columns)))
-        self.signals.append(table("column_weights", weights / columns, self._dtype))
+        self.signals.append(constant_array("column_weights", weights / columns, self._dtype))
         for at in (min(last, 20), last, min(last, 3), 0):
             exact, *others = (_linearised(near, u, at) * weights for near, u in self._nearby())
             if np.isfinite([exact, *others]).all():
@@ -154,8 +155,8 @@ class Reference:
         return Check(
             name,
             len(expected),
-            table(f"expected_{name}", expected, self._dtype),
-            table(f"tolerance_{name}", np.maximum(tolerance, least), self._dtype),
+            constant_array(f"expected_{name}", expected, self._dtype),
+            constant_array(f"tolerance_{name}", np.maximum(tolerance, least), self._dtype),
         )
 
 

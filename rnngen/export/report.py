@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rnngen.codegen.places import padded
+from rnngen.codegen.products import TURN
+from rnngen.codegen.target import padded
 from rnngen.ir.node import Node, Op
 from rnngen.runtime.arrays import Array
+from rnngen.spec.primitives import PRIMITIVES, Cost
 
 if TYPE_CHECKING:
     from rnngen.export.source import Sources
 
-_FUNCTIONS = ("tanh", "sigmoid", "softplus", "exp", "log", "sin", "cos", "atan", "pow", "sqrt", "div")
+_FUNCTIONS = [name for name, primitive in PRIMITIVES.items() if primitive.cost > Cost.CHEAP]
 # Saved registers and spills, of all the functions under one call.
 _FRAMES_BYTES = 384
 _FIXED_CODE_BYTES, _LEARNER_CODE_BYTES = 500, 1200
@@ -85,7 +87,7 @@ class Report:
 def state_bytes(sources: Sources, word: int = 4) -> int:
     """`word` is the size of a size_t."""
     itemsize, state = np.dtype(sources.dtype).itemsize, sources.state
-    words = len(state.lines) * bool(state.rings) + sources.step.turns
+    words = len(state.rings) * state.has_delay_lines + (TURN.name in sources.step.uses)
     size = (state.size + sources.scratch) * itemsize
     return padded(padded(size, word) + words * word, max(word, itemsize)) if words else size
 
@@ -101,7 +103,7 @@ def costs(sources: Sources, name: str) -> Report:
         ram[f"{name}_linear"] = ((x + y) * (x + u + 1) + sources.jacobians.temporaries.scratch) * itemsize
     if sources.learning:
         context = sources.learning.context
-        flash += sum(map(len, context["code"].tables.values())) * itemsize
+        flash += sum(table.count for table in context["learner_step"].tables) * itemsize
         code += 4 * _code_bytes(sources.step.nodes) + _LEARNER_CODE_BYTES
         ram[f"{name}_learner"] = sources.learning.bytes
     scalings = sum(table.count for part in (sources.inputs, sources.outputs) for table in part.values())

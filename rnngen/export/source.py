@@ -1,4 +1,4 @@
-"""Takes a model and what to include; gives the text of its C files, and what they will cost."""
+"""Collects the parts of a model's C files, and fills the templates with them."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnngen.codegen.render import render_named
+from rnngen.codegen.tree import ConstantArray
+from rnngen.codegen.weights import constant_array
 from rnngen.errors import OptionError
-from rnngen.export.constants import Table, table
 from rnngen.export.step import StepWriter
 from rnngen.fitting.parts import Scaling
-from rnngen.ir.node import Op
-from rnngen.ir.step import translate
 from rnngen.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -42,19 +41,19 @@ class Sources:
                 f"but this model has {spec.n_state:,}"
             )
         self.model, self.dtype, self.learning = model, dtype, learning
-        writer = StepWriter(translate(spec), model.w, dtype, learns=learning is not None)
+        writer = StepWriter(spec, model.w, dtype, learns=learning is not None)
         self.faint = FAINT[dtype, spec.physical]
         self.state, self.reads_targets = writer.state, writer.reads_targets
         self.step = writer.advance()
         # With the exported weights, then with a learner's. Both take the same struct.
-        self.steps = [self.step, writer.advance_learned()] if learning else [self.step]
+        self.steps = [self.step, writer.advance(learned=True)] if learning else [self.step]
         self.scratch = max(step.temporaries.scratch for step in self.steps)
         self.jacobians = writer.jacobians() if jacobians else None
-        self.routines = writer.names.new_routines()
+        self.outlined = writer.names.outlined.values()
         self.inputs = _scaling("input", model.input_scaling, dtype)
         self.outputs = _scaling("output", model.output_scaling, dtype)
-        self.first_state = [table("first_state", model.state, dtype)] if model.state.any() else []
-        self.weights = writer.constants.tables
+        self.first_state = [constant_array("first_state", model.state, dtype)] if model.state.any() else []
+        self.weights = writer.weights.arrays
         self.tables = [*self.inputs.values(), *self.outputs.values(), *self.first_state]
         self.tables += learning.tables if learning else []
 
@@ -65,8 +64,6 @@ class Sources:
 
     def _context(self) -> dict[str, Any]:
         learner = self.learning.context if self.learning else {}
-        nodes = [*self.step.nodes, *(self.jacobians.nodes if self.jacobians else ())]
-        functions = {node.name for node in nodes if node.op is Op.MAP and node.varying}
         return learner | {
             "export": self,
             "model": self.model,
@@ -75,11 +72,10 @@ class Sources:
             "dtype": self.dtype,
             "batch": False,
             "overrides_fast_math": not self.learning,
-            "functions": functions | {"abs"} | learner.get("functions", set()),
         }
 
 
-def _scaling(role: str, scaling: Scaling, dtype: str) -> dict[str, Table]:
+def _scaling(role: str, scaling: Scaling, dtype: str) -> dict[str, ConstantArray]:
     """The tables that have an effect. In float32, an offset is the sum of two parts."""
     limits = np.finfo(dtype)
     size = np.abs(scaling.scale)
@@ -95,5 +91,5 @@ def _scaling(role: str, scaling: Scaling, dtype: str) -> dict[str, Table]:
                 parts["rest"] = rest
     about = {"rest": "what rounding took from the offset"}
     return {
-        part: table(f"{role}_{part}", values, dtype, about.get(part, "")) for part, values in parts.items()
+        part: constant_array(f"{role}_{part}", values, dtype, about.get(part, "")) for part, values in parts.items()
     }

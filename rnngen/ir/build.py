@@ -1,4 +1,4 @@
-"""Constructors of nodes. Each takes nodes and gives the simplest node with the same value."""
+"""Constructors of nodes. Each returns the simplest node that has the value asked for."""
 
 from __future__ import annotations
 
@@ -39,10 +39,7 @@ def spread(node: Node, size: int) -> Node:
 
 
 def apply(function: str, *args: Node) -> Node:
-    """An element-wise primitive of the spec language, or one of two more.
-
-    `guard(c, x)` is c * x, and zero where x is zero whatever c is. `half_square(x)` is x^2 / 2.
-    """
+    """One of the element-wise functions of spec/primitives.py."""
     size = max(arg.size for arg in args)
     narrow = tuple(_unspread(arg) for arg in args)
     simpler = _simplify(function, narrow)
@@ -156,8 +153,8 @@ def _gather_from_one_part(node: Node, index: Index) -> Node | None:
 def scatter(size: int, parts: Iterable[tuple[Index, Node]]) -> Node:
     merged: dict[Index, Node] = {}
     for index, node in parts:
-        nested = node.op is Op.SCATTER and all(inner.injective for inner in node.indexes)
-        for place, part in [(index.at(i), p) for i, p in node.parts] if nested else [(index, node)]:
+        inner = [(index.at(at), part) for at, part in node.parts] if node.is_concatenation else [(index, node)]
+        for place, part in inner:
             if not part.equals(0):
                 merged[place] = apply("add", merged[place], part) if place in merged else part
     if not merged:

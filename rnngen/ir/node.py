@@ -12,6 +12,7 @@ from enum import Enum, auto
 from weakref import WeakValueDictionary
 
 from rnngen.ir.index import Index
+from rnngen.spec.primitives import FUNCTIONS, Cost
 
 
 class Op(Enum):
@@ -55,6 +56,17 @@ class Node:
         return self.op is Op.MAP and self.name in functions
 
     @property
+    def cost(self) -> Cost:
+        """Of an element-wise function. A slice or a broadcast is cheap, and any other operation slow."""
+        if self.op is Op.MAP:
+            return FUNCTIONS[self.name].cost if self.name in FUNCTIONS else Cost.CHEAP
+        return Cost.CHEAP if self.is_slice or self.is_spread else Cost.SLOW
+
+    @property
+    def may_be_non_finite(self) -> bool:
+        return self.op is Op.MAP and (FUNCTIONS[self.name].has_pole or FUNCTIONS[self.name].overflows)
+
+    @property
     def is_slice(self) -> bool:
         return self.op is Op.GATHER and self.indexes[0].contiguous
 
@@ -62,6 +74,11 @@ class Node:
     def is_spread(self) -> bool:
         """One element, repeated."""
         return self.op is Op.GATHER and self.args[0].size == 1
+
+    @property
+    def is_concatenation(self) -> bool:
+        """A scatter that sums within none of its parts."""
+        return self.op is Op.SCATTER and all(index.injective for index in self.indexes)
 
     @property
     def is_outer(self) -> bool:
@@ -127,3 +144,12 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: Fals
             pending.append((node, True))
             pending.extend((arg, False) for arg in reversed(node.args))
     return list(order)
+
+
+def dependents(roots: Iterable[Node], is_variable: Callable[[Node], bool]) -> dict[Node, None]:
+    """The nodes under `roots` that are variables or depend on one, arguments first."""
+    found: dict[Node, None] = {}
+    for node in walk(roots):
+        if is_variable(node) or any(arg in found for arg in node.args):
+            found[node] = None
+    return found

@@ -1,22 +1,24 @@
-"""Takes a checked spec; gives one step of it as nodes: signals, outputs, residuals and loss."""
+"""Translates one step of a checked spec into nodes: its signals, outputs, residuals and loss."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from rnngen.ir import build
 from rnngen.ir.index import Index, grid
-from rnngen.ir.node import WEIGHTS, Node, Op
-from rnngen.ir.sweep import FORWARD
+from rnngen.ir.node import WEIGHTS, Node, Op, walk
 from rnngen.spec import model
 from rnngen.spec.model import Expr, Spec
+from rnngen.spec.primitives import FUNCTIONS
 
 # Sources with a row for each step. `scale` is the root of the sample's weight, zero if it is missing.
 INPUT, TARGET, SCALE = "u", "target", "scale"
+# The sweep whose windows the equations read.
+FORWARD = "forward"
 
 _MOST_LAGS_APART = 16
 
@@ -33,10 +35,17 @@ class Step:
     def loss(self) -> Node:
         return build.concat([*self.losses.values()])
 
+    @cached_property
+    def needs_guards(self) -> bool:
+        """Whether an exact zero can meet a slope that is not finite, as in a branch that is not taken."""
+        nodes = walk([self.loss, *(self.signals[memory.name] for memory in self.spec.memories)])
+        maps = (FUNCTIONS[node.name] for node in nodes if node.op is Op.MAP)
+        return bool(self.spec.losses) or any(function.needs_guards for function in maps)
 
-def translate(spec: Spec, complete: bool = False) -> Step:
-    """`complete` promises that no target is missing."""
-    translator = _Translator(spec, complete)
+
+def translate(spec: Spec, complete: bool = False, free_run: bool = False) -> Step:
+    """`complete` promises that no target is missing, and `free_run` that all are."""
+    translator = _Translator(spec, complete, free_run)
     for equation in spec.equations:
         translator.signals[equation.name] = translator.node(equation.value)
     residuals = {name: translator.residual(name) for name in spec.outputs}
@@ -58,8 +67,8 @@ def _sources(array: str, sizes: Mapping[str, int]) -> dict[str, Node]:
 
 
 class _Translator:
-    def __init__(self, spec: Spec, complete: bool) -> None:
-        self.spec, self.complete = spec, complete
+    def __init__(self, spec: Spec, complete: bool, free_run: bool) -> None:
+        self.spec, self.complete, self.free_run = spec, complete, free_run
         weights = _sources(WEIGHTS, {parameter.name: parameter.size for parameter in spec.parameters})
         self.signals = weights | _sources(INPUT, spec.inputs)
         self.targets = _sources(TARGET, spec.outputs)
@@ -90,6 +99,8 @@ class _Translator:
                 return self.signals[expr.name]
             case model.Taps():
                 return self._taps(expr)
+            case model.Target() if self.free_run:
+                return self.signals[expr.name]
             case model.Target():
                 target = self.targets[expr.name]
                 stand_in = target if self.complete else self.signals[expr.name]

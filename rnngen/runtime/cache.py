@@ -31,7 +31,7 @@ from rnngen.locks import fork_safe_lock
 from rnngen.runtime.toolchain import Toolchain, find_toolchain
 
 if TYPE_CHECKING:
-    from rnngen.codegen.source import Source
+    from rnngen.codegen.variant import Source
 
 # Each library is loaded privately, so all can use one prefix.
 PREFIX = "net"

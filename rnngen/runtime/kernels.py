@@ -18,7 +18,7 @@ from rnngen.spec.model import Spec
 from rnngen.spec.targets import reads_targets
 
 if TYPE_CHECKING:
-    from rnngen.codegen.source import Source
+    from rnngen.codegen.variant import Source
 
 # Padding pays while the lanes do at most this much more work than the sequences hold.
 _MOST_PADDED_WORK = 1.35
@@ -55,7 +55,7 @@ class Kernels:
 
         def make_source() -> Source:
             # sympy and Jinja are slow to import, and a cached library needs neither.
-            from rnngen.codegen.source import generate
+            from rnngen.codegen.kernels.source import generate
 
             return generate(spec, variant, PREFIX)
 

@@ -6,7 +6,6 @@ from os import PathLike
 from rnngen.spec.assemble import assemble
 from rnngen.spec.document import Document
 from rnngen.spec.model import (
-    PRIMITIVES,
     Call,
     Concat,
     Equation,
@@ -28,7 +27,7 @@ from rnngen.spec.model import (
 from rnngen.spec.source import builtin_names, source_of
 
 __all__ = [
-    "PRIMITIVES", "Call", "Concat", "Equation", "Expr", "Memory", "Name", "Number", "Parameter", "Product",
+    "Call", "Concat", "Equation", "Expr", "Memory", "Name", "Number", "Parameter", "Product",
     "Reshape", "Select", "Shape", "Spec", "Sum", "Taps", "Target", "Transpose",
     "builtin_names", "load", "parse", "source_of",
 ]  # fmt: skip

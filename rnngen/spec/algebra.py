@@ -1,29 +1,16 @@
-"""Takes expressions and gives larger ones, with shapes checked and arithmetic on numbers done.
+"""Builds expressions, checking their shapes and doing any arithmetic on plain numbers at once.
 
 A value with no elements is always a `Number`, and is never the operand of anything.
 """
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rnngen.spec import limits
 from rnngen.spec.mistakes import Mistake, describe
 from rnngen.spec.model import Call, Concat, Expr, Number, Product, Reshape, Select, Shape, Sum, Transpose
-
-_ON_NUMBERS: dict[str, Callable[..., float]] = {
-    **{name: getattr(math, name) for name in ("tanh", "exp", "log", "sqrt", "sin", "cos", "atan", "pow")},
-    **{name: getattr(operator, name) for name in ("neg", "abs", "add", "sub", "mul", "floordiv", "mod")},
-    "div": operator.truediv,
-    "min": min,
-    "max": max,
-    "sign": lambda x: (x > 0) - (x < 0),
-    "sigmoid": lambda x: math.exp(min(x, 0)) / (1 + math.exp(-abs(x))),
-    "softplus": lambda x: max(x, 0) + math.log1p(math.exp(-abs(x))),
-    "if_lt": lambda a, b, x, y: x if a < b else y,
-    "if_le": lambda a, b, x, y: x if a <= b else y,
-    "if_eq": lambda a, b, x, y: x if a == b else y,
-}
+from rnngen.spec.primitives import PRIMITIVES
 
 
 def number(value: float) -> Number:
@@ -68,7 +55,7 @@ def call(function: str, *operands: Expr) -> Expr:
     numbers = [operand.value for operand in operands if isinstance(operand, Number)]
     if len(numbers) == len(operands):
         try:
-            return Number(shape, number(_ON_NUMBERS[function](*numbers)).value)
+            return Number(shape, number(_on_numbers(function, numbers)).value)
         except ZeroDivisionError:
             raise Mistake("division by zero.") from None
         except (OverflowError, ValueError):
@@ -81,6 +68,17 @@ def call(function: str, *operands: Expr) -> Expr:
         if other.shape == shape:
             return other
     return Call(shape, function, operands)
+
+
+def _on_numbers(function: str, numbers: Sequence[float]) -> float:
+    # Python's own functions do not vary with the processor's vector instructions, as NumPy's do.
+    name = "truediv" if function == "div" else function
+    if plain := getattr(math, name, None) or getattr(operator, name, None):
+        return float(plain(*numbers))
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        return float(PRIMITIVES[function].value(np, *numbers))
 
 
 def _common_shape(operands: Sequence[Expr]) -> Shape:

@@ -2,6 +2,7 @@
 
 from rnngen.spec.graph import Loop, needs_first, operands_of
 from rnngen.spec.model import Call, Expr, Name, Number, Spec, Taps, Target
+from rnngen.spec.primitives import PRIMITIVES
 
 
 def horizon_of(spec: Spec, complete: bool) -> int | None:
@@ -32,7 +33,7 @@ def horizon_of(spec: Spec, complete: bool) -> int | None:
 
 
 def _has_pole(expr: Expr) -> bool:
-    if not isinstance(expr, Call) or expr.function not in ("div", "pow", "log", "sqrt"):
+    if not isinstance(expr, Call) or not PRIMITIVES[expr.function].has_pole:
         return False
     last = expr.operands[-1]
     return not (

@@ -1,4 +1,4 @@
-"""The functions that a spec can call. Each takes expressions and gives one made of primitives."""
+"""The functions that a spec can call, each built from primitives."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,13 @@ from rnngen.spec import algebra
 from rnngen.spec.algebra import call, count, integer, number
 from rnngen.spec.mistakes import Mistake, describe
 from rnngen.spec.model import Concat, Expr, Number
-
-_UNARY = ("tanh", "sigmoid", "softplus", "exp", "log", "sqrt", "sin", "cos", "atan", "abs", "sign")
+from rnngen.spec.primitives import PRIMITIVES
 
 # Functions added since format 1 must stay out of this set, or they would break specs that use the name.
-RESERVED = frozenset(
-    (*_UNARY, "relu", "silu", "min", "max", "clip", "where", "concat", "sum", "mean", "dot", "taps")
-)
+RESERVED = frozenset((
+    "tanh", "sigmoid", "softplus", "exp", "log", "sqrt", "sin", "cos", "atan", "abs", "sign",
+    "relu", "silu", "min", "max", "clip", "where", "concat", "sum", "mean", "dot", "taps",
+))  # fmt: skip
 
 # Shorthands, written as a spec's own [functions] are.
 FORMULAS = {
@@ -159,9 +159,7 @@ def matrix(*rows: Expr) -> Expr:
 
 # Name: how to build it, and the least and most arguments.
 BUILDERS: dict[str, tuple[Callable[..., Expr], int, float]] = {
-    **{name: (partial(call, name), 1, 1) for name in _UNARY},
-    "min": (partial(call, "min"), 2, 2),
-    "max": (partial(call, "max"), 2, 2),
+    **{name: (partial(call, name), p.arity, p.arity) for name, p in PRIMITIVES.items() if p.by_name},
     "concat": (algebra.concat, 1, math.inf),
     "sum": (_sum, 1, 2),
     "mean": (_mean, 1, 2),

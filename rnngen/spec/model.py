@@ -14,15 +14,6 @@ Shape = tuple[int, ...]
 # A name that can stand for files and prefix C symbols.
 NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_]{0,63}"
 
-# Element-wise primitives and how many arguments each takes. `if_lt(a, b, x, y)` is x where a < b,
-# else y. `min` and `max` pass NaN on, and at a tie have the slope of their second argument.
-PRIMITIVES: Mapping[str, int] = {
-    **dict.fromkeys(("neg", "tanh", "sigmoid", "softplus", "exp", "log", "sqrt"), 1),
-    **dict.fromkeys(("sin", "cos", "atan", "abs", "sign"), 1),
-    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "min", "max"), 2),
-    **dict.fromkeys(("if_lt", "if_le", "if_eq"), 4),
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Expr:
@@ -67,7 +58,7 @@ class Target(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Call(Expr):
-    """One of PRIMITIVES, with NumPy's broadcasting."""
+    """One of the primitives, with NumPy's broadcasting."""
 
     function: str
     operands: tuple[Expr, ...]

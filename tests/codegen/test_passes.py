@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rnngen
-from rnngen.codegen.source import generate
+from rnngen.codegen.kernels.source import generate
 from rnngen.codegen.variant import Variant
 from rnngen.oracle import Problem
 from rnngen.runtime.pieces import cut_into_pieces

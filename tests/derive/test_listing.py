@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from rnngen.codegen.captions import captions_of
-from rnngen.derive.listing import list_equations
-from rnngen.derive.listing_page import page
+from rnngen.derive.listing.equations import list_equations
+from rnngen.derive.listing.page import page
 from rnngen.derive.recursions import derive
-from rnngen.ir.printer_formula import ROLES, Formula, form, number
-from rnngen.ir.printer_notation import LATEX, TEXT
+from rnngen.derive.listing.formula import ROLES, Formula, form, number
+from rnngen.derive.listing.notation import LATEX, TEXT
 from rnngen.ir.step import translate
 from rnngen.oracle import Problem
 from rnngen.oracle.interpreter import spans

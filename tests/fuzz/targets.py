@@ -8,11 +8,11 @@ import numpy as np
 
 from rnngen import Error, Learner, Network, load
 from rnngen import spec as specs
-from rnngen.codegen.source import generate
+from rnngen.codegen.kernels.source import generate
 from rnngen.codegen.variant import KERNELS, Variant
-from rnngen.derive.listing_page import page
+from rnngen.derive.listing.page import page
 from rnngen.derive.recursions import derive
-from rnngen.ir.printer_notation import LATEX
+from rnngen.derive.listing.notation import LATEX
 from rnngen.ir.step import translate
 from rnngen.oracle import Problem
 from rnngen.spec.graph import needs_first, operands_of

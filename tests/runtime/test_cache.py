@@ -18,7 +18,7 @@ import pytest
 
 import rnngen
 from rnngen import files
-from rnngen.codegen.source import Source
+from rnngen.codegen.variant import Source
 from rnngen.errors import BuildError, FileError
 from rnngen.runtime import cache as caching
 from rnngen.runtime import toolchain

@@ -1,4 +1,4 @@
-"""Takes tangents along a direction; gives the same tangents along every free weight at once, one a lane.
+"""Turns tangents along a direction into tangents along every free weight at once, one in each lane.
 
 The direction is then an identity matrix, which is never formed. In a term such as V x, each weight reaches
 one row, its owner, with one value. The term becomes `value where owner == row`, from two arrays that are as
@@ -7,7 +7,7 @@ long as the weights.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from rnngen.ir.index import Index
 from rnngen.ir.node import DIRECTION, Node, Op, walk
 
 # Sources: a direct term's two arrays, labelled by its number, and the row numbers 0, 1, 2, ...
-OWNER, VALUE, ROW = "owner", "value", "row"
+OWNER, VALUE, ROW = "owner", "value", "row_numbers"
 
 Positions = NDArray[np.int32]
 
@@ -45,13 +45,16 @@ class _Sum:
 
 
 class Columns:
-    """`offsets` gives each free parameter's first column. `terms` collects the direct terms."""
+    """There is a column for each of the direction's `count` elements.
 
-    def __init__(self, offsets: Mapping[str, int], count: int) -> None:
+    `terms` collects the direct terms, and `wholes` what each node became.
+    """
+
+    def __init__(self, count: int) -> None:
         self.terms: list[DirectTerm] = []
-        self._offsets, self._count = offsets, count
+        self._count = count
         self._sums: dict[Node, _Sum] = {}
-        self._wholes: dict[Node, Node] = {}
+        self.wholes: dict[Node, Node] = {}
 
     def __call__(self, root: Node) -> Node:
         for node in walk([root], stop=self._sums.__contains__):
@@ -64,7 +67,7 @@ class Columns:
         if node.op is Op.SOURCE and node.name == DIRECTION:
             rows = np.arange(node.size, dtype=np.int32)
             return _Sum(
-                zero, (Entries(rows, rows + self._offsets[node.label], build.constant(1, node.size)),)
+                zero, (Entries(rows, rows + node.dims[0], build.constant(1, node.size)),)
             )
         sums = [self._sums[arg] for arg in node.args]
         if not any(term.sparse for term in sums):
@@ -114,11 +117,11 @@ class Columns:
         return build.spread(build.rebuild(node, args), node.size)
 
     def _whole(self, node: Node) -> Node:
-        if node not in self._wholes:
+        if node not in self.wholes:
             term = self._sums[node]
             direct = [self._direct(group, node.size) for group in _disjoint_groups(term.sparse, self._count)]
-            self._wholes[node] = build.add_all([*direct, term.dense], node.size)
-        return self._wholes[node]
+            self.wholes[node] = build.add_all([*direct, term.dense], node.size)
+        return self.wholes[node]
 
     def _direct(self, group: Sequence[Entries], size: int) -> Node:
         owners = np.full(self._count, -1, np.int32)
@@ -135,11 +138,7 @@ class Columns:
 
 
 def _has_gaps(node: Node) -> bool:
-    return (
-        node.op is Op.SCATTER
-        and all(index.injective for index in node.indexes)
-        and sum(part.size for part in node.args) < node.size
-    )
+    return node.is_concatenation and sum(part.size for part in node.args) < node.size
 
 
 def _picked(entries: Entries, index: Index, size: int) -> Entries | None:

@@ -1,4 +1,4 @@
-"""Takes a spec and a plan; gives a learner's C.
+"""Assembles a learner's C from a spec and a variant.
 
 learner/memory.h.j2 declares what a learner keeps, and learner/sample.c.j2 learns from one sample.
 """
@@ -8,49 +8,49 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rnngen.codegen.learner.plan import (
+from rnngen.codegen.learner.step import LearnerStep
+from rnngen.codegen.learner.variant import (
     GROUP,
     WINDUP_SAMPLES,
-    Plan,
+    LearnerVariant,
     column_heights,
     free_count,
     weight_offsets,
 )
-from rnngen.codegen.learner.step import StepWriter
-from rnngen.codegen.places import MOST_LANES, padded
 from rnngen.codegen.render import render_named
-from rnngen.codegen.source import Source
+from rnngen.codegen.target import MOST_LANES, padded
+from rnngen.codegen.variant import Source
 from rnngen.derive.measurements import measurements
-from rnngen.derive.sensitivity import sensitivity
+from rnngen.derive.recursions import sensitivities
 from rnngen.ir import build
 from rnngen.ir.step import translate
+from rnngen.ir.sweep import forward_sweep
 from rnngen.spec.model import Spec
 
 
-def generate(spec: Spec, plan: Plan, prefix: str) -> Source:
+def generate(spec: Spec, plan: LearnerVariant, prefix: str) -> Source:
     templates = "learner/library.c.j2", "learner/declarations.h.j2"
     code, declarations = render_named(templates, prefix, learner_context(spec, plan))
     return Source(code, declarations, declarations)
 
 
-def learner_context(spec: Spec, plan: Plan) -> dict[str, Any]:
+def learner_context(spec: Spec, plan: LearnerVariant) -> dict[str, Any]:
     """All that the templates in learner/ take."""
     step, free, offsets = translate(spec), free_count(spec), weight_offsets(spec)
     quantities, outputs = measurements(step) if plan.method == "ekf" else (build.sum_of(step.loss), [])
-    recursion = sensitivity(step, quantities, plan.second_order)
     results = {"outputs": step.outputs} | ({"residuals": quantities} if outputs else {})
-    code = StepWriter(spec, recursion, plan.dtype).write(results)
+    code = LearnerStep(*sensitivities(forward_sweep(step, quantities), plan.second_order), results, plan.dtype)
     gains = [offsets[name] + i for name in plan.second_order for i in range(step.signals[name].size)]
 
-    columns, moving = padded(free), sum(m.size * m.depth for m in recursion.tangents)
+    columns, moving = padded(free), code.slopes.size
     kept = {
         "w": columns + spec.n_weights - free + MOST_LANES,
-        "state": sum(m.size * m.depth for m in recursion.values) + MOST_LANES,
+        "state": code.state.size + MOST_LANES,
         "slopes": moving * columns,
     }
     if any(math.isfinite(bound) for p in spec.parameters if not p.fixed for bound in (p.lower, p.upper)):
         kept |= {"lower": columns, "upper": columns}
-    scratch = {"rows": recursion.rows.size * columns, "change": columns, "scratch": code.temporaries.scratch}
+    scratch = {"rows": code.n_rows * columns, "change": columns, "scratch": code.temporaries.scratch}
     wide = {}  # in double, whatever the dtype
     if plan.method == "rtrl":
         kept["rate"] = columns
@@ -75,8 +75,7 @@ def learner_context(spec: Spec, plan: Plan) -> dict[str, Any]:
         "plan": plan,
         "dtype": plan.dtype,
         "batch": False,
-        "functions": code.functions | {"min", "max"},
-        "code": code,
+        "learner_step": code,
         "members": members,
         "kept": {name for name, size in kept.items() if size},
         "free": free,

@@ -1,4 +1,4 @@
-"""Takes a step and its sensitivities; gives the statements of one sample.
+"""Writes one sample of online learning: the step, and its derivatives by the free weights.
 
 The step's values run across units. Its tangents then run across lanes, in a loop over the weights.
 """
@@ -6,141 +6,127 @@ The step's values run across units. Its tangents then run across lanes, in a loo
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
-from rnngen.codegen.body import Invariants, Store
-from rnngen.codegen.learner.bodies import TangentBody, TangentLayout, ValueBody
-from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns
-from rnngen.codegen.learner.plan import free_count, weight_offsets
-from rnngen.codegen.places import Layout, Place, padded
-from rnngen.codegen.products import strided
-from rnngen.codegen.regions import Names
-from rnngen.codegen.storage import row_offset, state_offsets
-from rnngen.codegen.temporaries import Temporaries
-from rnngen.derive.sensitivity import Sensitivity
+from rnngen.codegen import tree
+from rnngen.codegen.body import Body
+from rnngen.codegen.emit import Phase, Store, emit_phase, invariants
+from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns, DirectTerm
+from rnngen.codegen.learner.variant import free_count, weight_offsets
+from rnngen.codegen.names import Caption, Names, captions_of, in_role
+from rnngen.codegen.past import FlatState
+from rnngen.codegen.places import Place
+from rnngen.codegen.target import CodeTarget, Lanes, Past, Weights, padded
+from rnngen.codegen.tree import ELEMENT, LANES, ConstantArray, Statement, Symbol, Type, pointer
+from rnngen.codegen.workspace import Temporaries
 from rnngen.ir import build
-from rnngen.ir.node import WEIGHTS, Node, Op, walk
-from rnngen.ir.sweep import TANGENT
-from rnngen.spec.model import Memory, Spec
+from rnngen.ir.node import WEIGHTS, Node, Op, dependents, walk
+from rnngen.ir.sweep import Sweep
+from rnngen.spec.model import Spec
 
 # In derivatives. Past this, unrolling the loop over the weights outgrows the instruction cache.
 _LARGEST_UNROLLED = 300
+_COLUMN, _COLUMNS, _FREE = Symbol(Type.INDEX, "weight"), Symbol(Type.INT, "COLUMNS"), Symbol(Type.INT, "FREE")
 
 
-@dataclass
-class StepCode:
-    temporaries: Temporaries = field(default_factory=Temporaries)
-    values: list[str] = field(default_factory=list)
-    tangents: list[str] = field(default_factory=list)  # for the weights from `column` on
-    advance: list[str] = field(default_factory=list)
-    tables: dict[str, list[int]] = field(default_factory=dict)
-    unrolled: bool = False
-    functions: set[str] = field(default_factory=set)
+def source_places(spec: Spec, nodes: Sequence[Node]) -> dict[Node, Place]:
+    """Each source in the C array of its name, with the weights in a learner's order."""
+    offsets, sources = weight_offsets(spec), (node for node in nodes if node.op is Op.SOURCE)
+    return {x: Place(pointer(x.name, False), offset=offsets[x.label] if x.name == WEIGHTS else x.dims[0]) for x in sources}
 
 
-class StepWriter:
-    """Also the surroundings of the tangents, which find every other value computed already."""
+class LearnerStep:
+    """`results` go to the C arrays that they are named after, and the tangents' outputs to `rows`."""
 
-    def __init__(self, spec: Spec, recursion: Sensitivity, dtype: str) -> None:
-        self.code, self.recursion, self.names = StepCode(), recursion, Names({})
-        self.count = free_count(spec)
-        self.weights = weight_offsets(spec)
-        self.columns = Columns(self.weights, self.count)
-        moving = sum(memory.size * memory.depth for memory in recursion.tangents)
-        self.code.unrolled = self.count * (moving + recursion.rows.size) <= _LARGEST_UNROLLED
-        self.assembled: dict[Node, Place] = {}
-        self.linear: set[Node] = set()
-        self.values = ValueBody(
-            Layout(False, dtype), self.names, Invariants(self._known, self._allocate_value)
+    def __init__(
+        self, values: Sequence[Sweep], tangents: Sequence[Sweep], results: Mapping[str, Node], dtype: str
+    ) -> None:
+        spec, target = values[0].step.spec, CodeTarget(dtype, Lanes.UNITS, Weights.LIVE, Past.SHIFT)
+        across = replace(target, lanes=Lanes.WEIGHTS)
+        self._count = free_count(spec)
+        columns, outputs = Columns(self._count), build.concat([sweep.output for sweep in tangents if sweep.output])
+        captions = captions_of([values[0], tangents[0]])
+        tangents = [replace(sweep, output=None).mapped(columns) for sweep in tangents]
+        rows = columns(outputs)
+        captions |= {new: Caption(captions[old].name) for old, new in columns.wholes.items() if old in captions and new not in captions}
+
+        moving = sum(memory.size * memory.depth for sweep in tangents for memory in sweep.memories)
+        self.state = FlatState(values, Place(pointer("state")))
+        self.slopes = FlatState(tangents, Place(pointer("slopes") + _COLUMN * moving, wide=True))
+        self.n_rows, self.tables = rows.size, list[ConstantArray]()
+        self.pragma = "UNROLL_VECTORS" * (self._count * (moving + rows.size) <= _LARGEST_UNROLLED)
+
+        roots = [rows, *(root for sweep in tangents for root in sweep.roots)]
+        leaves = self.slopes.windows(walk(roots))
+        linear = dependents(roots, lambda node: node in leaves or node.name in (OWNER, VALUE))
+        needed = invariants(linear, across)
+        for term in columns.terms:
+            needed += [x for x, _ in _origins(term.values)] if self.pragma else [term.values]
+        needed = [node for node in needed if node.op is not Op.CONSTANT or node.size > 1]
+        roots += [*needed, *results.values(), *(write.value for sweep in values for write in sweep.writes)]
+        nodes = walk(roots)
+
+        self.temporaries = Temporaries(target)
+        known = source_places(spec, nodes) | self.state.windows(nodes)
+        body = Body(target, Names(captions, roots), known, self.temporaries)
+        stores, advance = _pushes(body, values, self.state)
+        stores += [Store(node, Place(pointer(name))) for name, node in results.items()]
+        emit_phase(body, Phase(target, stores, needed=needed))
+
+        leaves |= self._direct_terms(body, nodes, columns.terms)
+        wide = body.inner(across, {})
+        stores, epilogue = _pushes(wide, tangents, self.slopes)
+        result = wide.array("row", rows.size)
+        copy = tree.store(pointer("rows") + _COLUMNS * ELEMENT + _COLUMN, result.get(ELEMENT))
+        body.add(*wide.statements)
+        phase = Phase(
+            across,
+            [*stores, Store(rows, result)],
+            tree.Loop(_COLUMN, _FREE, stride=LANES, pragma=self.pragma),
+            ["The derivatives, by one weight in each lane"],
+            known=leaves,
+            only=linear,
+            epilogue=[tree.Loop(ELEMENT, rows.size, [copy]), *epilogue],
         )
-        self.tangents = TangentBody(TangentLayout(True, dtype), self.names, self)
+        emit_phase(body, phase)
+        self.statements = body.statements + advance
+        self.uses = tree.names_in(self.statements)
 
-    def write(self, results: Mapping[str, Node]) -> StepCode:
-        """`results` go to the C arrays that they are named after, and the recursion's rows to `rows`."""
-        tangents = {memory: self.columns(node) for memory, node in self.recursion.tangents.items()}
-        rows = self.columns(self.recursion.rows)
-        nodes = walk([rows, *tangents.values()])
-        for node in nodes:
-            if node.name in (TANGENT, OWNER, VALUE) or not self.linear.isdisjoint(node.args):
-                self.linear.add(node)
+    def _direct_terms(self, body: Body, nodes: Sequence[Node], terms: Sequence[DirectTerm]) -> dict[Node, Place]:
+        places = {}
+        for node in (node for node in nodes if node.name in (OWNER, VALUE)):
+            term = terms[int(node.label)]
+            if node.name == OWNER:
+                owners = [*term.owners, *[-1] * (padded(self._count) - self._count)]
+                self.tables.append(ConstantArray(f"owners{node.label}", [[*map(str, owners)]], len(owners)))
+                array = Place(pointer(self.tables[-1].name, False))
+            else:
+                array = self._assembled(body, term.values) if self.pragma else body.place(term.values)
+            places[node] = Place(array.address() + _COLUMN, wide=True)
+        if longest := max((node.size for node in nodes if node.name == ROW), default=0):
+            self.tables.append(ConstantArray(ROW, [[*map(str, range(longest))]], longest))
+        return places
 
-        factors = [x for node in nodes if node in self.linear for x in self._factors(node)]
-        for term in self.columns.terms:
-            factors += [x for x, _ in _origins(term.values)] if self.code.unrolled else [term.values]
-        fresh = {memory: self._allocate_value(node) for memory, node in self.recursion.values.items()}
-        stores = [Store(node, fresh[memory]) for memory, node in self.recursion.values.items()]
-        stores += [Store(node, Place(name)) for name, node in results.items()]
-        self.values.emit(stores, needed=[x for x in factors if x.op is not Op.CONSTANT])
-        self._write_tangents(tangents, rows)
-
-        self.code.advance = _push("state", fresh, wide=False)
-        self.code.values, self.code.tangents = self.values.lines, self.tangents.lines
-        everything = walk([*nodes, *factors, *(store.value for store in stores)])
-        self.code.functions = {node.name for node in everything if node.op is Op.MAP}
-        return self.code
-
-    def _write_tangents(self, tangents: Mapping[Memory, Node], rows: Node) -> None:
-        fresh = {memory: self.allocate(node) for memory, node in tangents.items()}
-        result = self.allocate(rows)
-        self.tangents.emit([*(Store(node, fresh[m]) for m, node in tangents.items()), Store(rows, result)])
-        self.tangents.lines += [
-            f"for (int i = 0; i < {rows.size}; i++) v_store(rows + i * COLUMNS + column, {result.get('i')});",
-            *_push("slopes", fresh, wide=True),
-        ]
-
-    def _factors(self, node: Node) -> list[Node]:
-        """The values that a tangent needs in memory."""
-        if node.op is Op.PRODUCT and node.dims[2] == 1 and node.args[0] not in self.linear:
-            return [strided(node.args[0], *node.dims[:2])[0]]
-        return [arg for arg in node.args if arg not in self.linear]
-
-    def _assemble(self, node: Node) -> Place:
+    def _assembled(self, body: Body, node: Node) -> Place:
         """Builds `node` in registers. Copied in pieces, it would stall each load that spans two."""
-        if node not in self.assembled:
-            place = self.assembled[node] = self._allocate_value(node)
-            elements = [f"v_first({self.values.element(x, i)})" for x, i in _origins(node)]
-            name = self.names.fresh("elements")
-            self.values.lines += [
-                f"const real {name}[COLUMNS] = {{{', '.join(elements)}}};",
-                f"EACH_FREE(i) v_store({place.address('i')}, v_assemble({name} + i));",
-            ]
-        return self.assembled[node]
+        elements = [tree.first_lane(body.element(x, i)) for x, i in _origins(node)]
+        listed = pointer(body.locals.fresh("direct", "elements"))
+        body.add(tree.Initializer(listed, _COLUMNS, elements))
+        place = body.array(body.locals.fresh("direct", "k"), node.size)
+        vector = tree.call("v_assemble", listed + ELEMENT, returns=Type.VEC)
+        body.add(tree.Loop(ELEMENT, _FREE, [tree.store(place.address(ELEMENT), vector)], 0, LANES, self.pragma))
+        return place
 
-    def _known(self, node: Node) -> Place | None:
-        if node.op is Op.WINDOW:
-            return _past("state", list(self.recursion.values), node, wide=False)
-        if node.op is not Op.SOURCE:
-            return None
-        if node.name == ROW:
-            longest = max(node.size, len(self.code.tables.get("row_numbers", ())))
-            self.code.tables["row_numbers"] = list(range(longest))
-            return Place("row_numbers")
-        return Place(node.name, offset=self.weights[node.label] if node.name == WEIGHTS else node.dims[0])
 
-    def _allocate_value(self, node: Node) -> Place:
-        return self.code.temporaries.array(self.names.fresh("a"), node.size)
-
-    def has(self, node: Node) -> bool:
-        return node not in self.linear or not node.args
-
-    def locate(self, node: Node) -> Place:
-        if node not in self.linear:
-            return self.values.place(node)
-        if node.op is Op.WINDOW:
-            return _past("slopes", list(self.recursion.tangents), node, wide=True)
-        term = self.columns.terms[int(node.label)]
-        if node.name == VALUE:
-            place = self._assemble(term.values) if self.code.unrolled else self.values.place(term.values)
-            return Place(f"{place.address()} + column", wide=True)
-        name = f"owners{node.label}"
-        self.code.tables[name] = [*term.owners.tolist(), *[-1] * (padded(self.count) - self.count)]
-        return Place(f"{name} + column", wide=True)
-
-    def allocate(self, node: Node) -> Place:
-        return self.code.temporaries.array(self.names.fresh("a"), node.size, wide=True)
-
-    def packed(self, matrix: Node, rows: int, columns: int) -> Place:
-        raise AssertionError("a learner packs nothing")
+def _pushes(body: Body, sweeps: Sequence[Sweep], state: FlatState) -> tuple[list[Store], list[Statement]]:
+    """Stores of the memories' new values, and the statements that then append them to the state."""
+    stores, pushes = [], []
+    for sweep in sweeps:
+        for write in sweep.writes:
+            name = body.locals.fresh(in_role(sweep.name, write.memory.name), "k")
+            stores.append(Store(write.value, body.array(name, write.value.size)))
+            pushes.append(state.advance(sweep.name, write.memory, stores[-1].place))
+    return stores, pushes
 
 
 def _origins(node: Node) -> list[tuple[Node, int]]:
@@ -155,16 +141,3 @@ def _origins(node: Node) -> list[tuple[Node, int]]:
         if len(origins := dict(placed)) == len(placed):
             return [origins.get(i, (build.constant(0), 0)) for i in range(node.size)]
     return [(node, i) for i in range(node.size)]
-
-
-def _past(array: str, memories: Sequence[Memory], window: Node, wide: bool) -> Place:
-    return Place(array, wide, row_offset(memories, window.label, window.dims[1]))
-
-
-def _push(array: str, fresh: Mapping[Memory, Place], wide: bool) -> list[str]:
-    """Drops each memory's oldest value, and appends its new one."""
-    offsets, lanes = state_offsets(list(fresh)), " * LANES" * wide
-    return [
-        f"push({Place(array, wide, offsets[m.name]).address()}, {new.address()}, {m.size}{lanes}, {m.depth});"
-        for m, new in fresh.items()
-    ]

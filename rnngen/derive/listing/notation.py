@@ -1,4 +1,4 @@
-"""Takes a formula; gives it as plain text or as LaTeX."""
+"""Spells a formula in plain text or in LaTeX."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from rnngen.ir.printer_formula import ROLES, Formula
+from rnngen.derive.listing.formula import ROLES, Formula
 
 # A matrix product binds less tightly than an element-wise one, but each is bracketed inside the other.
 _ANY, _PRODUCT, _FACTOR, _POWER, _ATOM = range(5)

@@ -1,4 +1,4 @@
-"""Takes nodes, and names for some of them; gives formulas at matrix level.
+"""Writes nodes as formulas over matrices, given names for some of them.
 
 Values are flat in the program, so transposes, blocks, stacks, taps and sums are recovered from positions.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from rnngen.ir import build
 from rnngen.ir.index import Index, grid
 from rnngen.ir.node import Node, Op
-from rnngen.ir.printer_formula import (
+from rnngen.derive.listing.formula import (
     Formula,
     Shape,
     added,
@@ -31,7 +31,7 @@ from rnngen.ir.printer_formula import (
 
 
 @dataclass(frozen=True)
-class Line:
+class DelayedSignal:
     """A forward memory: its symbol at lag 0, and the node that has that value."""
 
     symbol: Formula
@@ -59,7 +59,7 @@ class _Piece:
 class Printer:
     """`lines` goes by a window's sweep and memory; `echoes` says what each backward window holds."""
 
-    def __init__(self, lines: Mapping[tuple[str, str], Line], echoes: Mapping[Node, Sequence[Echo]]) -> None:
+    def __init__(self, lines: Mapping[tuple[str, str], DelayedSignal], echoes: Mapping[Node, Sequence[Echo]]) -> None:
         self.symbols: dict[Node, Formula] = {}
         self.shapes: dict[Node, Shape] = {}
         self._lines, self._echoes = lines, echoes

@@ -1,4 +1,4 @@
-"""Takes derived recursions; gives their equations in the spec's own names, a section for each sweep."""
+"""Lists the equations of derived sweeps in the spec's own names, a section for each sweep."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from rnngen.derive.recursions import Recursions
+from rnngen.derive.recursions import BACKWARD, CURVATURE, GAUSS, TANGENT
 from rnngen.ir import build
 from rnngen.ir.index import Index
 from rnngen.ir.node import DIRECTION, WEIGHTS, Node, Op, walk
-from rnngen.ir.printer import Echo, Line, Printer, elements_of
-from rnngen.ir.printer_formula import Formula, Shape
-from rnngen.ir.step import INPUT, SCALE, TARGET
-from rnngen.ir.sweep import BACKWARD, CURVATURE, FORWARD, GAUSS, TANGENT
+from rnngen.derive.listing.printer import Echo, DelayedSignal, Printer, elements_of
+from rnngen.derive.listing.formula import Formula, Shape
+from rnngen.ir.step import FORWARD, INPUT, SCALE, TARGET
+from rnngen.ir.sweep import Sweep
 
 # Each sweep's role for a signal and, if it runs backwards, for a parameter.
 _FORWARD_ROLES = {FORWARD: "value", TANGENT: "tangent"}
@@ -31,7 +31,7 @@ _MOST_LAGS_SPELLED_OUT = 8
 
 
 @dataclass(frozen=True)
-class Statement:
+class ListedEquation:
     """symbol = value, which is what `node` computes."""
 
     node: Node
@@ -47,9 +47,9 @@ class _Name:
     shape: Shape
 
 
-def list_equations(recursions: Recursions) -> dict[str, list[Statement]]:
+def list_equations(sweeps: Mapping[str, Sweep]) -> dict[str, list[ListedEquation]]:
     """For each sweep, statements in an order in which one step can evaluate them."""
-    return _Lister(recursions).sections()
+    return _Lister(sweeps).sections()
 
 
 def _plane(shape: tuple[int, ...]) -> Shape:
@@ -58,25 +58,26 @@ def _plane(shape: tuple[int, ...]) -> Shape:
 
 
 class _Lister:
-    def __init__(self, recursions: Recursions) -> None:
-        self._recursions = recursions
-        self._spec = spec = recursions.step.spec
+    def __init__(self, sweeps: Mapping[str, Sweep]) -> None:
+        self._sweeps, self._step = sweeps, sweeps[FORWARD].step
+        spec = self._step.spec
         self._parameters = {p.name: _plane(p.shape) for p in spec.parameters if p.size}
         self._equations = {equation.name: _plane(equation.value.shape) for equation in spec.equations}
         self._taken = {*self._parameters, *self._equations, *spec.inputs}
         self._remembered = {memory.name for memory in spec.memories}
-        self._names = {sweep: list(self._names_in(sweep)) for sweep in _ORDER}
+        self._names = {sweep: list(self._names_in(sweep)) for sweep in _ORDER if sweep in sweeps}
         self._echoes = self._find_echoes({n.node: n for names in self._names.values() for n in names})
         lines = {
-            (sweep, memory.name): Line(
-                self._symbol(role, memory.name), recursions.signals[sweep][memory.name]
+            (sweep, memory.name): DelayedSignal(
+                self._symbol(role, memory.name), sweeps[sweep].signals[memory.name]
             )
             for sweep, role in _FORWARD_ROLES.items()
-            for memory in recursions.sweeps[sweep].memories
+            if sweep in sweeps
+            for memory in sweeps[sweep].memories
         }
         self._printer = Printer(lines, self._echoes)
 
-    def sections(self) -> dict[str, list[Statement]]:
+    def sections(self) -> dict[str, list[ListedEquation]]:
         orders = self._orders()
         nodes = [node for order in orders.values() for node in order]
         self._give_symbols(orders, nodes)
@@ -93,19 +94,19 @@ class _Lister:
             sections[sweep] = statements
         return sections
 
-    def _statement(self, name: _Name) -> Statement:
+    def _statement(self, name: _Name) -> ListedEquation:
         printer = self._printer
         write = printer.define if printer.symbols.get(name.node) is name.symbol else printer.mention
-        return Statement(name.node, name.symbol, write(name.node, name.shape), name.shape)
+        return ListedEquation(name.node, name.symbol, write(name.node, name.shape), name.shape)
 
     def _symbol(self, role: str, name: str) -> Formula:
         if name.endswith("(k+1)"):
             return Formula(role, text=name.removesuffix("(k+1)"), step=1)
-        timed = name in self._remembered or self._recursions.step.signals[name].varying
+        timed = name in self._remembered or self._step.signals[name].varying
         return Formula(role, text=name, step=0 if timed else None)
 
     def _names_in(self, sweep: str) -> Iterator[_Name]:
-        signals = self._recursions.signals[sweep]
+        signals = self._sweeps[sweep].signals
         if sweep in _FORWARD_ROLES:
             for name, shape in self._equations.items():
                 yield _Name(signals[name], self._symbol(_FORWARD_ROLES[sweep], name), shape)
@@ -113,31 +114,21 @@ class _Lister:
                 yield from self._loss_names()
             return
         role, summed_role = _BACKWARD_ROLES[sweep]
-        # Signals that differ by a term without weights share a tangent, whose adjoint is the earliest's.
-        tangents = self._recursions.signals[TANGENT]
-        owners = {node: name for name, node in reversed(list(tangents.items()))}
         for name, shape in reversed(self._equations.items()):
-            symbol, tangent = self._symbol(role, name), tangents[name]
-            # A product passes its adjoint straight to the parts of a concatenation.
-            if tangent.op is Op.SCATTER and all(index.injective for index in tangent.indexes):
-                continue
+            symbol = self._symbol(role, name)
             # The adjoint of x(k+1) is written as that of x, one step on.
-            if (
-                name in signals
-                and owners[tangent] == name
-                and symbol.step == (0 if tangent.varying else None)
-            ):
+            if name in signals and symbol.step == (0 if signals[name].varying else None):
                 yield _Name(signals[name], symbol, shape)
         for name, shape in self._parameters.items():
             node = signals.get(name) or build.constant(0, shape[0] * shape[1])
             yield _Name(node, Formula(summed_role, text=name), shape)
 
     def _loss_names(self) -> Iterator[_Name]:
-        step = self._recursions.step
+        step = self._step
         for node in walk([step.loss]):
             if node.calls("guard") and node.args[1].name == SCALE and node.args[0].calls("sub"):
                 yield _Name(node, Formula("error", text=node.args[1].label, step=0), (node.size, 1))
-        loss = self._recursions.sweeps[FORWARD].result or build.constant(0)
+        loss = self._sweeps[FORWARD].result or build.constant(0)
         yield _Name(loss, Formula("value", text=self._unused("E")), (1, 1))
 
     def _unused(self, name: str) -> str:
@@ -145,8 +136,8 @@ class _Lister:
 
     def _find_echoes(self, named: Mapping[Node, _Name]) -> dict[Node, list[Echo]]:
         echoes: dict[Node, list[Echo]] = {}
-        for name in _BACKWARD_ROLES:
-            sweep = self._recursions.sweeps[name]
+        for name in (name for name in _BACKWARD_ROLES if name in self._sweeps):
+            sweep = self._sweeps[name]
             for memory in sweep.memories:
                 found = echoes[build.window(name, memory.name, memory.size, 0, 0)] = []
                 for write in (write for write in sweep.writes if write.memory == memory):
@@ -211,7 +202,7 @@ class _Lister:
         return temporaries
 
 
-def _needs_total(statement: Statement) -> bool:
+def _needs_total(statement: ListedEquation) -> bool:
     """A node that holds for all steps has a varying one under it only through a total."""
     return statement.symbol.kind != "value" or any(
         node.op is Op.TOTAL for node in walk([statement.node], lambda node: node.op is Op.TOTAL)

@@ -1,17 +1,18 @@
-"""Takes derived recursions; gives a page of text, or a LaTeX document, with their equations and a legend."""
+"""The page of text, or the LaTeX document, that `rnngen derive` prints: the equations and their legend."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
 
-from rnngen.derive.listing import list_equations
-from rnngen.derive.recursions import Recursions
-from rnngen.ir.printer_formula import Formula, form
-from rnngen.ir.printer_notation import Notation
-from rnngen.ir.sweep import BACKWARD, CURVATURE, FORWARD, GAUSS, TANGENT
+from rnngen.derive.listing.equations import list_equations
+from rnngen.derive.recursions import BACKWARD, CURVATURE, GAUSS, TANGENT, derive
+from rnngen.derive.listing.formula import Formula, form
+from rnngen.derive.listing.notation import Notation
+from rnngen.ir.step import FORWARD, translate
+from rnngen.spec.model import Spec
 
-_TITLES = {
+TITLES = {
     FORWARD: "Forward equations and loss, for k rising",
     BACKWARD: "Gradient, for k falling",
     TANGENT: "Psi recursions, for k rising",
@@ -68,12 +69,12 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}"""
 
 
-def page(recursions: Recursions, notation: Notation) -> str:
-    return "\n".join(_lines(recursions, notation)) + "\n"
+def page(spec: Spec, notation: Notation) -> str:
+    return "\n".join(_lines(spec, notation)) + "\n"
 
 
-def _lines(recursions: Recursions, notation: Notation) -> Iterator[str]:
-    spec, latex, words, write = recursions.step.spec, notation.latex, notation.words, notation.write
+def _lines(spec: Spec, notation: Notation) -> Iterator[str]:
+    latex, words, write = notation.latex, notation.words, notation.write
 
     def heading(text: str) -> str:
         return f"\n\\subsection*{{{words(text)}}}" if latex else f"\n{text}"
@@ -88,9 +89,9 @@ def _lines(recursions: Recursions, notation: Notation) -> Iterator[str]:
     yield paragraph(f"Parameters: {shapes or 'none'}")
 
     used: set[str] = set()
-    for sweep, statements in list_equations(recursions).items():
+    for sweep, statements in list_equations(derive(translate(spec), ("hvp", "gnvp"))).items():
         if statements:
-            yield heading(_TITLES[sweep])
+            yield heading(TITLES[sweep])
         for statement in statements:
             used.update(statement.symbol.kinds(), statement.value.kinds())
             equation = f"{write(statement.symbol)} = {write(statement.value)}"

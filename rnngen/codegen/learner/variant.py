@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rnngen.codegen.places import padded
+from rnngen.codegen.target import padded
 from rnngen.spec.model import Spec
 
 # The covariance is a triangle, stored in groups of this many columns of one height.
@@ -14,7 +14,7 @@ WINDUP_SAMPLES = 10_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class LearnerVariant:
     """`covariance` is "factored" (U-D), "noisy" (U-D with process noise) or "dense" (float64, with noise).
 
     "staggered" is "noisy" with the weights taking turns: at each sample, one gets a whole round's noise.

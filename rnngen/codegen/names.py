@@ -1,0 +1,130 @@
+"""The names and comments of the generated C, which follow the spec's and those of `rnngen derive`."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from rnngen.codegen.prune import without_comments
+from rnngen.codegen.tree import Function, FunctionCall
+from rnngen.codegen.variant import TEMPLATES
+from rnngen.derive.listing.equations import ListedEquation
+from rnngen.derive.listing.notation import TEXT
+from rnngen.derive.recursions import BACKWARD, CURVATURE, GAUSS, LOCAL, TANGENT
+from rnngen.ir.node import DIRECTION, WEIGHTS, Node, Op, walk
+from rnngen.ir.step import FORWARD, INPUT
+from rnngen.ir.sweep import Sweep
+
+_LONGEST_EQUATION, _LONGEST_STEM = 200, 32
+_ROLES = {
+    **dict.fromkeys((FORWARD, WEIGHTS, INPUT), ""),
+    **{DIRECTION: "V", TANGENT: "Psi", BACKWARD: "delta", CURVATURE: "Psi delta", GAUSS: "gamma", LOCAL: "slope by"},
+}
+_JOINTS = {"mul": "times", "guard": "times", "add": "plus", "sub": "minus", "div": "over"}
+
+
+@dataclass(frozen=True)
+class Caption:
+    """What the C says of a node: a name for it, and the equation that it computes. Either may be empty."""
+
+    name: str
+    equation: str = ""
+
+
+def in_role(array: str, signal: str) -> str:
+    """The name of what a sweep or a source holds for a signal, such as `Psi z`."""
+    return f"{_ROLES.get(array, array)} {signal}" if array != signal else signal
+
+
+def equation_text(listed: ListedEquation) -> str:
+    equation = f"{TEXT.write(listed.symbol)} = {TEXT.write(listed.value)}"
+    return textwrap.shorten(equation, _LONGEST_EQUATION, placeholder=" ...")
+
+
+def captions_of(sweeps: Sequence[Sweep], listing: Iterable[ListedEquation] | None = None) -> dict[Node, Caption]:
+    """The sweeps' signals, with the equations of `listing` or else the spec's. A node's first name is its own."""
+    equations, spec = {}, sweeps[0].step.spec
+    names = {node: in_role(s.name, name) for s in sweeps[::-1] for name, node in reversed([*s.signals.items()])}
+    if listing is None:
+        equations = {sweeps[0].signals[e.name]: f"{e.name} = {e.text}" for e in reversed(spec.equations)}
+    for listed in listing or ():
+        equations.setdefault(listed.node, equation_text(listed))
+        if listed.symbol.kind == "error":
+            names.setdefault(listed.node, f"error {listed.symbol.text}")
+    nodes = (node for node in names | equations if node.args)
+    return {node: Caption(names.get(node, ""), equations.get(node, "")) for node in nodes}
+
+
+class Identifiers:
+    """Hands out C identifiers. Each ends in its role, which keeps a user's name apart from all of C's."""
+
+    def __init__(self) -> None:
+        self._owners = dict.fromkeys(_words_of_templates(), "")
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def fresh(self, stem: str, role: str, owner: str = "") -> str:
+        """`owner` goes in front if another has the plain name."""
+        spelled = "".join(c if c.isascii() else f" {unicodedata.name(c, 'x').split()[-1].lower()} " for c in stem)
+        words = re.findall("[A-Za-z0-9]+", spelled.replace("(k+1)", " next"))
+        stem = "_".join(words if words and words[0][0].isalpha() else ["x", *words])[:_LONGEST_STEM].rstrip("_")
+        if owner and self._owners.get(f"{stem}_{role}", owner) != owner:
+            stem = f"{owner}_{stem}"
+        name = f"{stem}_{role}"
+        while name in self._owners:
+            self._counts[stem, role] += 1
+            name = f"{stem}_{self._counts[stem, role] + 1}_{role}"
+        self._owners[name] = owner
+        return name
+
+
+class Names(Identifiers):
+    """The identifiers of a whole file, and what to call each node under `roots`."""
+
+    def __init__(self, captions: Mapping[Node, Caption], roots: Iterable[Node]) -> None:
+        super().__init__()
+        self.captions = captions
+        self.outlined: dict[FunctionCall, Function] = {}  # the functions that wrap one call each
+        self._users: dict[Node, str] = {}
+        for node in reversed(walk(roots)):
+            if user := self._own(node) or self._users.get(node):
+                self._users.update(dict.fromkeys(node.args, user))
+
+    def stem(self, node: Node) -> str:
+        """Its own name, or one from its operands, or that of the signal that it is a term of."""
+        if name := self._own(node):
+            return name
+        operands = [self._own(arg) for arg in node.args]
+        if len(operands) == 1 and all(operands):
+            return f"{node.name or ('sum' if node.size == 1 else 'padded')} {operands[0]}"
+        joint = "times" if node.op is Op.PRODUCT else _JOINTS.get(node.name)
+        if len(operands) == 2 and all(operands) and joint:
+            return f" {joint} ".join(operands)
+        return f"{self._users.get(node) or next(filter(None, operands), '')} term"
+
+    def _own(self, node: Node) -> str:
+        if node in self.captions and self.captions[node].name:
+            return self.captions[node].name
+        if node.op is Op.GATHER and (whole := self._own(node.args[0])):
+            return f"{whole} {_selection(node)}"
+        return in_role(node.name, node.label) if node.op in (Op.SOURCE, Op.WINDOW) else ""
+
+
+def _selection(gather: Node) -> str:
+    index, size = gather.indexes[0], gather.args[0].size
+    if not index.injective:
+        return "repeated"
+    if gather.size == size:
+        return "transposed"
+    is_column = index.axes == ((gather.size, size // gather.size),) and size % gather.size == 0
+    return f"column {index.start}" if is_column else "part"
+
+
+@cache
+def _words_of_templates() -> frozenset[str]:
+    code = without_comments("".join(path.read_text("utf-8") for path in TEMPLATES.rglob("*.[ch].j2")))
+    return frozenset(re.findall(r"\w+_\w+", code))
