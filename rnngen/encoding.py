@@ -11,14 +11,14 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 
 def encoding_of(content: bytes) -> str | None:
-    """None if it is not text."""
+    """The likeliest encoding of these bytes, or None if they are not text."""
     import chardet
 
     return chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_ENCODINGS)["encoding"]
 
 
 def arriving_text(stream: TextIO) -> Iterator[str]:
-    """In pieces, none of which waits for more to come down a pipe."""
+    """Yields a stream's text as it arrives, without waiting for a pipe to fill a buffer."""
     if stream.seekable() or not isinstance(source := getattr(stream, "buffer", None), io.BufferedIOBase):
         read = stream.read if stream.seekable() else stream.readline
         yield from iter(lambda: read(_READ_SIZE), "")

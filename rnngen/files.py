@@ -22,7 +22,7 @@ _OPEN_FILES = "/proc/self/fd"
 
 
 def checked_path(path: PathLike) -> Path:
-    """With a leading ~ expanded."""
+    """The path with a leading ~ expanded, or an error if it cannot name a file."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise FileError(f"{path!r} is not the name of a file")
     return Path(os.path.expanduser(path))
@@ -30,7 +30,7 @@ def checked_path(path: PathLike) -> Path:
 
 @contextmanager
 def opened(path: PathLike) -> Iterator[io.BufferedReader]:
-    """For reading. Its buffer is large enough that a peek shows the encoding."""
+    """Opens a file for reading, with a buffer so large that a peek shows the encoding."""
     try:
         with open(checked_path(path), "rb", buffering=1 << 16) as stream:
             yield cast(io.BufferedReader, stream)
@@ -113,7 +113,7 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_together(texts: Mapping[Path, str]) -> None:
-    """No file takes an old one's place until all are written."""
+    """Writes several files, none of which replaces an old one until all are written."""
     with ExitStack() as drafts:
         for path, text in texts.items():
             stream = drafts.enter_context(replacing(path))

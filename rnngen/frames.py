@@ -1,7 +1,5 @@
 """The labelled columns of pandas and polars frames and Series, Arrow tables, dicts and structured arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +8,11 @@ from numpy.typing import NDArray
 
 from rnngen.errors import DataError
 
-Columns = list[tuple[str, NDArray[Any]]]
+LabelledColumns = list[tuple[str, NDArray[Any]]]
 
 
-def columns_of(values: Any) -> Columns | None:
-    """None for anything else. A Series is one column, whose label is empty unless it has a name."""
+def columns_of(values: Any) -> LabelledColumns | None:
+    """The labelled columns of a frame, or None for anything else. A Series is one, perhaps unlabelled."""
     if isinstance(values, np.ndarray):
         return [(name, values[name]) for name in values.dtype.names] if values.dtype.names else None
     if values is None or isinstance(values, list | tuple | int | float | np.generic | str):
@@ -35,12 +33,12 @@ def columns_of(values: Any) -> Columns | None:
 
 
 def is_frame(values: Any) -> bool:
-    """As opposed to a collection of frames or paths."""
+    """Whether this is one frame, as opposed to a collection of frames or paths."""
     structured = isinstance(values, np.ndarray) and bool(values.dtype.names)
     return structured or hasattr(values, "items") or hasattr(values, "to_numpy") or hasattr(values, "schema")
 
 
-def index_of(values: Any) -> Columns:
+def index_of(values: Any) -> LabelledColumns:
     """The levels of a pandas index that could be the time: all but bare numbers. A dict has its Series'."""
     if isinstance(values, Mapping):
         first, *others = [each for each in map(index_of, values.values()) if each] or [[]]
@@ -54,7 +52,7 @@ def index_of(values: Any) -> Columns:
 
 
 def _array(column: Any) -> NDArray[Any]:
-    """With NaN for what pandas or a mask calls missing, and times with a zone in UTC."""
+    """A column as an array, with NaN for what pandas or a mask calls missing, and zoned times in UTC."""
     try:
         array = np.asarray(column.values if hasattr(getattr(column, "dtype", None), "tz") else column)
     except ValueError:  # it is ragged, and may never be chosen

@@ -1,7 +1,5 @@
 """The one rule that matches labelled data to a model's signals: by name, or an error."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -109,7 +107,7 @@ def by_name(values: Any, names: Sequence[str], role: str, binding: bool = True) 
 
 
 def by_symbols(values: Any, signals: Mapping[str, int], role: str) -> Any:
-    """The same for a spec's inputs or outputs. A list's members are matched to its first in any case."""
+    """Orders labelled data by a spec's inputs or outputs. A list's members are matched to its first."""
     if type(values) is np.ndarray and not values.dtype.names:
         return values
     return by_name(values, symbols(signals) or labels_of(values) or (), role, binding=False)
@@ -124,5 +122,5 @@ def symbols(signals: Mapping[str, int]) -> tuple[str, ...]:
 
 
 def _are_positions(labels: Sequence[str], count: int) -> bool:
-    """As pandas and polars label the columns of a bare array."""
+    """Whether the labels only count the columns, as pandas and polars do for a bare array."""
     return [label.removeprefix("column_") for label in labels] == [*map(str, range(count))]

@@ -1,6 +1,4 @@
-"""Gives locks that `fork` waits for, so that a child inherits neither a held lock nor a half-made change."""
-
-from __future__ import annotations
+"""Locks that `fork` waits for, so that a child inherits neither a held lock nor a half-made change."""
 
 import os
 from itertools import count

@@ -1,7 +1,5 @@
 """Imports a package that rnngen does not depend on, or says how to install it."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 
@@ -13,7 +11,7 @@ class MissingPackageError(Error, ImportError):
 
 
 def require(module: str, purpose: str, package: str = "") -> Any:
-    """`package` is what pip calls it, if that differs."""
+    """Imports a module for a purpose. `package` is what pip calls it, if that differs."""
     top = module.partition(".")[0]
     try:
         return importlib.import_module(module)

@@ -1,4 +1,4 @@
-"""Takes a figure and a path; writes the picture in the format that the name ends with."""
+"""Saves a figure in the format that its file's name ends with."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ import pytest
 
 import rnngen
 from rnngen import check as checking
-from rnngen.check import KERNELS, Report, check
+from rnngen.check import KERNELS, CheckReport, check
 from rnngen.oracle import Problem
 from rnngen.spec import load, parse
 from tests.support.paths import FIXTURES
@@ -186,4 +186,4 @@ def test_cells_that_are_not_built_in_pass(name):
 
 
 def test_an_empty_report_does_not_pass():
-    assert not Report(()).passed
+    assert not CheckReport(()).passed

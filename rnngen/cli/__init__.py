@@ -1,10 +1,8 @@
-"""The command line: takes the arguments; gives an exit status.
+"""The `rnngen` command, which runs a subcommand and turns its errors into messages and exit statuses.
 
 Each command is a module with `add_arguments`, `run`, and a docstring that is its help. Only the command that
 is asked for is imported.
 """
-
-from __future__ import annotations
 
 import argparse
 import difflib

@@ -17,9 +17,10 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rnngen.cli import options
 from rnngen.errors import DataError, FileError, OptionError, printable, warn
@@ -44,44 +45,36 @@ _OPTIONS = (*_BY_PARAMETER, "adapt", "r", "method", "seed", "wild")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_spec(parser, "; or a .rnn model")
-    parser.add_argument(
-        "data", metavar="DATA", nargs="*", help="files, in order of time; or - for standard input"
-    )
-    parser.add_argument(
-        "--inputs", metavar="COLUMNS", action="append", help="names or numbers, such as u1,u2; '' for none"
-    )
-    parser.add_argument("--outputs", metavar="COLUMNS", action="append", help="the columns to predict")
-    parser.add_argument("--method", choices=("ekf", "rtrl"), help="default: ekf, up to 1000 weights")
+    add = parser.add_argument
+    columns = partial(add, metavar="COLUMNS", action="append")
+    add("data", metavar="DATA", nargs="*", help="files, in order of time; or - for standard input")
+    columns("--inputs", help="names or numbers, such as u1,u2; '' for none")
+    columns("--outputs", help="the columns to predict")
+    add("--method", choices=("ekf", "rtrl"), help="default: ekf, up to 1000 weights")
     for name, about in _BY_PARAMETER.items():
-        parser.add_argument(
-            f"--{name.replace('_', '-')}", metavar="X", type=_entry, action="append", help=about
-        )
-    parser.add_argument("--r", metavar="X", type=float, help="ekf: the targets' noise variance (default: 1)")
-    parser.add_argument(
-        "--adapt", choices=("shared", "each"), help="with --rho: one rate (the default), or one per weight"
-    )
-    parser.add_argument("--seed", metavar="N", type=int, help="for the first weights (default: 0)")
+        add(f"--{name.replace('_', '-')}", metavar="X", type=_entry, action="append", help=about)
+    add("--r", metavar="X", type=float, help="ekf: the targets' noise variance (default: 1)")
+    add("--adapt", choices=("shared", "each"), help="with --rho: one rate (the default), or one per weight")
+    add("--seed", metavar="N", type=int, help="for the first weights (default: 0)")
     options.add_dtype(parser)
     parser.set_defaults(dtype=None)
-    parser.add_argument("--no-scale", action="store_true", default=None, help="use the data's own units")
-    parser.add_argument(
+    add("--no-scale", action="store_true", default=None, help="use the data's own units")
+    add(
         "--wild",
         metavar="X",
         type=float,
         help="hold back a value more than X ranges outside its range; inf takes all (default: 3)",
     )
-    parser.add_argument(
+    add(
         "-o",
         "--output",
         metavar="FILE",
         help="write the predictions: .csv, .tsv, .npy, .wav, or - for standard output",
     )
-    parser.add_argument("--plot", metavar="PICTURE", type=Path, help="draw the gain: .png, .svg or .pdf")
-    parser.add_argument("--save", metavar="FILE", help="save the learner at the end, or on Ctrl-C")
-    parser.add_argument(
-        "--model", metavar="FILE", help="save the last weights as a model, for `rnngen export`"
-    )
-    parser.add_argument("--resume", metavar="FILE", help="go on with a saved learner and its settings")
+    add("--plot", metavar="PICTURE", type=Path, help="draw the gain: .png, .svg or .pdf")
+    add("--save", metavar="FILE", help="save the learner at the end, or on Ctrl-C")
+    add("--model", metavar="FILE", help="save the last weights as a model, for `rnngen export`")
+    add("--resume", metavar="FILE", help="go on with a saved learner and its settings")
     options.add_reading(parser)
 
 
@@ -178,7 +171,7 @@ def _sample_time(
 
 
 def _arranged(record: Record, tracker: Tracker) -> Record:
-    """With its columns in the tracker's order. Another rate than the tracker's is refused."""
+    """The record with its columns in the tracker's order. Another rate than the tracker's is refused."""
     from rnngen.adaptive.naming import arranged
 
     require_rate(record, tracker.expected_step, "the learner")
@@ -250,7 +243,7 @@ def _started(
     else:
         start = source
     series = nu == 0 and start.spec.n_inputs == ny
-    given: dict[str, Any] = {n: getattr(arguments, n) for n in _OPTIONS if getattr(arguments, n) is not None}
+    given = options.given(arguments, _OPTIONS)
     for name in given.keys() & _BY_PARAMETER.keys():
         entries = dict(given[name])
         given[name] = entries["*"] if entries.keys() == {"*"} else entries
@@ -260,9 +253,8 @@ def _started(
 def _resumed(arguments: argparse.Namespace, source: Spec | Model) -> Tracker:
     from rnngen.adaptive import Tracker
 
-    for name in (*_OPTIONS, "dtype", "no_scale"):
-        if getattr(arguments, name) is not None:
-            raise OptionError(f"--resume keeps the saved settings: leave out --{name.replace('_', '-')}")
+    for name in options.given(arguments, (*_OPTIONS, "dtype", "no_scale")):
+        raise OptionError(f"--resume keeps the saved settings: leave out --{name.replace('_', '-')}")
     tracker = Tracker.load(arguments.resume)
     saved, asked = tracker.learner.net.spec, source if isinstance(source, Spec) else source.spec
     resized = any(saved.sizes.get(name) != size for name, size in arguments.sizes)
@@ -275,10 +267,8 @@ def _resumed(arguments: argparse.Namespace, source: Spec | Model) -> Tracker:
 
 
 def _require_columns(spec: Spec, record: Record, series: bool) -> None:
-    found, wanted = (
-        (len(record.input_names), len(record.output_names)),
-        (0 if series else spec.n_inputs, spec.n_outputs),
-    )
+    found = len(record.input_names), len(record.output_names)
+    wanted = 0 if series else spec.n_inputs, spec.n_outputs
     if found != wanted:
         raise DataError(
             f"{spec.name} needs {wanted[0]} input and {wanted[1]} output columns, but {record.origin} gives "

@@ -1,6 +1,4 @@
-"""Takes a Dask scheduler's address; gives an executor that runs on its workers."""
-
-from __future__ import annotations
+"""Connects to a Dask scheduler, so that a fit's starts can run on its workers."""
 
 import importlib.util
 from collections.abc import Iterator

@@ -14,6 +14,7 @@ import argparse
 import re
 from pathlib import Path
 
+from rnngen.cli.options import given
 from rnngen.errors import OptionError
 
 _LEARNING = {
@@ -58,8 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rnngen.fitting import load
 
-    keys = (*_LEARNING, "factored", "staggered")
-    options = {key: x for key in keys if (x := getattr(arguments, key)) is not None}
+    options = given(arguments, (*_LEARNING, "factored", "staggered"))
     if options and not arguments.learn:
         raise OptionError(f"--{next(iter(options))} sets up a learner: add --learn ekf or --learn rtrl")
     model, u = load(arguments.model), None

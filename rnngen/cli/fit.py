@@ -67,15 +67,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_reading(parser)
 
     add = parser.add_argument_group("training").add_argument
-    add(
-        "-D",
-        dest="sizes",
-        metavar="NAME=N",
-        type=options.size_choices,
-        action="append",
-        default=[],
-        help="set a size, -D nh=20, or search among several, -D nh=4,8,16",
-    )
+    about = "set a size, -D nh=20, or search among several, -D nh=4,8,16"
+    add("-D", type=options.size_choices, help=about, **options.SIZES)
     add("--method", metavar="M", choices=METHODS, help=f"{', '.join(METHODS)} (default: by the size)")
     add("--seed", metavar="N", type=int, help="with no time limit, a seed gives one model (default: 0)")
     add(
@@ -115,9 +108,6 @@ def run(arguments: argparse.Namespace) -> int:
     wants_linear = not arguments.no_linear and arguments.spec != "linear"
     if limit is not None and number("--time-limit", limit, below=None) < math.inf and wants_linear:
         reserve = max(_LINEAR_SHARE * limit, min(_LINEAR_MOMENT, _LINEAR_MOST_SHARE * limit))
-    given: dict[str, Any] = {
-        n: getattr(arguments, n) for n in _PASSED_ON if getattr(arguments, n) is not None
-    }
     with dask_executor(arguments.scheduler) if arguments.scheduler is not None else nullcontext() as executor:
         model = rnngen.fit(
             earlier or arguments.spec,
@@ -127,7 +117,7 @@ def run(arguments: argparse.Namespace) -> int:
             time_limit=limit and limit - reserve,
             executor=executor,
             progress=not arguments.quiet,
-            **given,
+            **options.given(arguments, _PASSED_ON),
         )
         # Saved at once: nothing that follows, nor a second Ctrl-C, can lose it.
         if arguments.output:

@@ -19,39 +19,15 @@ if TYPE_CHECKING:
 
 MODELS = (".rnn",)
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".npy", ".wav")
-_KINDS = {
-    *MODELS,
-    *TABLES,
-    ".xlsx",
-    ".xlsm",
-    ".xls",
-    ".parquet",
-    ".pq",
-    ".ods",
-    ".mat",
-    ".npz",
-    ".toml",
-    ".html",
-}
+SIZES: dict[str, Any] = {"dest": "sizes", "metavar": "NAME=N", "action": "append", "default": []}
 
 
 def add_spec(parser: argparse.ArgumentParser, others: str = "") -> None:
-    """SPEC, `sizes` as (name, value) pairs, and `sample_time`."""
-    parser.add_argument(
-        "spec", metavar="SPEC", help=f"a built-in's name (see `rnngen list`) or a .toml file{others}"
-    )
-    parser.add_argument(
-        "-D",
-        dest="sizes",
-        metavar="NAME=N",
-        type=_size,
-        action="append",
-        default=[],
-        help="set a size: -D nh=20",
-    )
-    parser.add_argument(
-        "--sample-time", metavar="DT", type=float, help="time between samples, for der(x) equations"
-    )
+    """Adds SPEC, `sizes` as (name, value) pairs, and `sample_time`."""
+    add = parser.add_argument
+    add("spec", metavar="SPEC", help=f"a built-in's name (see `rnngen list`) or a .toml file{others}")
+    add("-D", type=_size, help="set a size: -D nh=20", **SIZES)
+    add("--sample-time", metavar="DT", type=float, help="time between samples, for der(x) equations")
 
 
 def add_dtype(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +35,7 @@ def add_dtype(parser: argparse.ArgumentParser) -> None:
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    """The options that `reading` collects."""
+    """Adds the options that `reading` collects."""
     group = parser.add_argument_group("how to read DATA, where the line that it prints is not what you meant")
     add, time = group.add_argument, group.add_mutually_exclusive_group().add_argument
     time(
@@ -76,6 +52,11 @@ def reading(arguments: argparse.Namespace, time_step: float | None = None) -> di
     """The options for `read_records`. A model's `time_step` of 0 stands for --no-time."""
     chosen = {name: getattr(arguments, name) for name in ("time", "sep", "decimal", "skip", "sheet")}
     return chosen | ({"time": False} if time_step == 0 and arguments.time is None else {})
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these options that the user set, so that the others keep Python's defaults."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def describe(records: Sequence[Record]) -> None:
@@ -130,7 +111,10 @@ def check_destinations(destinations: Mapping[str, str | None], sources: Iterable
 
 def spare_other_kinds(flag: str, name: str | None, written: Collection[str]) -> None:
     """An existing file of a kind that `flag` does not write was surely meant as something to read."""
-    if name and Path(name).suffix.lower() in _KINDS - {*written} and os.path.isfile(os.path.expanduser(name)):
+    from rnngen.data.formats import READERS
+
+    others = {*MODELS, *TABLES, *READERS, ".toml", ".html"} - {*written}
+    if name and Path(name).suffix.lower() in others and os.path.isfile(os.path.expanduser(name)):
         raise OptionError(f"{flag} would overwrite {name} with another kind of file. Choose another name.")
 
 

@@ -96,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
             "Check that the data has the units and the range of the training data."
         )
     if comparison is not None and comparison.scored.any():
-        print(text.scores(model, comparison), file=sys.stderr)
+        print(text.scores(model, [comparison]), file=sys.stderr)
     sample_time = record.sample_time or model.sample_time
     if arguments.forecast is None and not (destination or "").lower().endswith(".wav"):
         outputs = record.to_rows(outputs)
@@ -107,7 +107,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _records(model: rnngen.Model, arguments: argparse.Namespace) -> list[Record]:
-    """Those of one source."""
+    """Reads DATA, which must be one source, though pauses may split it."""
     from rnngen.data import read_records
     from rnngen.report.scores import conformed
 

@@ -36,7 +36,7 @@ def decimal_marks(cell: str) -> str:
 
 
 def as_text(cell: object, decimal: str | None) -> str:
-    """A number is written so that its mark cannot pass for a thousands separator."""
+    """A cell as text, in which a number's decimal mark cannot pass for a thousands separator."""
     if not isinstance(cell, float):
         return " ".join(str(cell).replace('"', "″").split())
     text = repr(float(cell)).removesuffix(".0")
@@ -76,7 +76,9 @@ class NumberParser:
                     self._grouping_shown = True
                 cell = cell.replace(grouped[1], "")
             if not (_PLAIN.fullmatch(cell) or cell.lower() in _FLAGS):
-                raise DataError(f"{place(row)}: {cells[row].strip()[:60]!r} {_fault(cells[row].strip())}")
+                raise DataError(
+                    f"{place(row)}: {cells[row].strip()[:60]!r} {_why_not_a_number(cells[row].strip())}"
+                )
             values[row] = _FLAGS[cell.lower()] if cell.isalpha() else float(cell.translate(_TO_ASCII))
         return values
 
@@ -85,7 +87,7 @@ class NumberParser:
         stale, self._stale = self._stale, False
         return stale
 
-    def require_certainty(self) -> None:
+    def require_unambiguous(self) -> None:
         # A writer that gives 950 no decimals would not pad 1.020, and would seldom put 1.025 beside it.
         whole = self._most_whole >= (0 if self._groups_likely else 50 * self._least_marked)
         unproven = self._stale or (self._mark is None and whole)
@@ -107,7 +109,7 @@ class NumberParser:
             self._least_marked = min(self._least_marked, least)
 
 
-def _fault(cell: str) -> str:
+def _why_not_a_number(cell: str) -> str:
     if cell == UNSTORED:
         return "has no stored value. Open the workbook in a spreadsheet program, recalculate it and save it."
     if decimal_marks(cell):

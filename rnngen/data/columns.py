@@ -26,8 +26,8 @@ class Selection(NamedTuple):
         return [column.position for column in self.inputs + self.outputs + self.weight]
 
 
-class Choice:
-    """With `outputs_optional`, all of the outputs may be absent."""
+class ColumnRequest:
+    """The columns that a user asked for. With `outputs_optional`, all of the outputs may be absent."""
 
     def __init__(self, inputs: Columns, outputs: Columns, weight: Columns, outputs_optional: bool) -> None:
         self.inputs, self.outputs = (None if each is None else _listed(each) for each in (inputs, outputs))
@@ -35,7 +35,7 @@ class Choice:
         items = _listed(self.inputs) + _listed(self.outputs)
         self.keys = [key.strip() for item in items for key in str(item).split(",") if key]
 
-    def among(self, tables: Iterable[AnyTable]) -> AnyTable:
+    def first_match(self, tables: Iterable[AnyTable]) -> AnyTable:
         """The first reading of a source that has the columns or, failing that, has the inputs."""
         errors, without_outputs = [], []
         for table in tables:
@@ -77,8 +77,8 @@ class Choice:
         for position, roles in Counter(Selection(u, y, w).positions).items():
             if roles > 1:
                 raise fault(f"column {table.names[position]} is chosen twice. Give it one role", False)
-        if objection := table.objection(u + y + w):
-            raise DataError(objection)
+        if ambiguity := table.ambiguity(u + y + w):
+            raise DataError(ambiguity)
         return Selection(u, y, w)
 
 
@@ -95,7 +95,7 @@ def _listed(wanted: Columns) -> list[str | int]:
 
 
 def _find_all(table: Table, wanted: Columns, optional: bool = False) -> list[Column]:
-    """`optional` allows for all of the columns being absent, but not for some."""
+    """The columns that these names or numbers mean. If `optional`, all may be absent, but not some."""
     keys: list[str] = []
     for item in _listed(wanted):
         if not isinstance(item, str | Integral) or isinstance(item, bool):

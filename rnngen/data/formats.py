@@ -9,12 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from rnngen.data.columns import Choice
+from rnngen.data.columns import ColumnRequest
 from rnngen.data.lines import line_blocks
 from rnngen.data.logs import refuse_other_logs
 from rnngen.data.matlab import matlab_tables, octave_table
 from rnngen.data.table import ArrayTable, Dialect, Table, Variables
-from rnngen.data.text import readings
+from rnngen.data.text import candidate_tables
 from rnngen.data.workbook import Pick, read_workbook
 from rnngen.encoding import encoding_of
 from rnngen.errors import DataError, Error
@@ -24,12 +24,12 @@ from rnngen.optional import require
 from rnngen.sampling.rates import same_length
 
 
-def read_table(path: PathLike, dialect: Dialect | None = None, choice: Choice | None = None) -> Table:
+def read_table(path: PathLike, dialect: Dialect | None = None, request: ColumnRequest | None = None) -> Table:
     """The reading of the file that has the chosen columns, or the likeliest. Unknown extensions are text."""
     origin, suffix, dialect = os.fspath(path), Path(path).suffix.lower(), dialect or Dialect()
-    pick: Pick = choice.among if choice else next
+    pick: Pick = request.first_match if request else next
     if suffix not in READERS:
-        return _read_text(origin, dialect, pick, choice.keys if choice else [])
+        return _read_text(origin, dialect, pick, request.keys if request else [])
     with opened(origin) as stream:
         try:
             return READERS[suffix](origin, stream, dialect, pick)
@@ -60,7 +60,7 @@ def _read_text(origin: str, dialect: Dialect, pick: Pick, names: list[str]) -> T
     # A pipe can be read only once.
     blocks = partial(_text_lines, origin) if os.path.isfile(origin) else [*_text_lines(origin)].copy
     try:
-        return pick(readings(origin, blocks, dialect))
+        return pick(candidate_tables(origin, blocks, dialect))
     except DataError:
         refuse_other_logs(origin, blocks(), names)
         raise

@@ -16,7 +16,7 @@ from rnngen.sampling.column import is_steady, names_time
 from rnngen.sampling.stamps import is_stamp
 
 MOST_COLUMNS = 20_000
-_DEFUSING = re.compile(r"""^'|([,;][\s"]*)'(?=[-=+@])""")  # as write.py puts it
+_FORMULA_ESCAPE = re.compile(r"""^'|([,;][\s"]*)'(?=[-=+@])""")  # as write.py puts it
 _COUNTER = re.compile(r"(?i)[nik#]|n[or]\.?|id|index|samples?|step|row")
 _HOLDS_NUMBER = re.compile(r'(^|[,;|\s"])[-+−]?\.?\d[-+\d.eEdD]*+($|[,;|\s"])')
 _NUMBERS_TOGETHER = re.compile(r"[-+−\d.eE]*[,;|\s][-+−\d.eE,;|\s]*")
@@ -57,8 +57,8 @@ def is_comment(row: Row, columns: Sequence[int], fits: bool) -> bool:
     return not fits or (bool(re.match(r"[#%]+\s+[^-+.\d]", first)) and not valued)
 
 
-class Layout:
-    """Of the first lines, as they stand and as `rows` by line number. The first `skip` hold no sample."""
+class TextLayout:
+    """Finds the headers and the first sample among a text's first lines. The first `skip` hold none."""
 
     def __init__(self, head: list[str], rows: dict[int, Row], separator: str, skip: int, origin: str) -> None:
         if (widest := max(map(len, rows.values()))) > MOST_COLUMNS:
@@ -74,7 +74,7 @@ class Layout:
         self.cells_per_row = Counter(len(numbered[n]) for n in likely).most_common(1)[0][0]
         likely = sorted(n for n in likely if len(numbered[n]) == self.cells_per_row)
         self.typical = [numbered[n] for n in likely[:50]]
-        self.width = max(map(used, self.typical))
+        self.width = max(map(filled_width, self.typical))
         counts = Counter(n for row in self.typical for n, cell in enumerate(row) if looks_like_number(cell))
         most = max(counts.values())
         self.numeric = sorted(n for n, count in counts.items() if 2 * count > most)
@@ -99,14 +99,14 @@ class Layout:
         self.headers = sorted(headers, key=lambda n: self._rank(n) if n > gap else (2, -n))
 
     def numbers_channels(self, line: int) -> bool:
-        """As in time,1,2. pandas labels columns so too, after its index."""
+        """Whether this line labels channels by number, as in time,1,2, or as pandas does."""
         numbers = [int(label[:18]) for label in self.labels[line][1:] if label.isdecimal()]
-        counted = len(numbers) == used(self.labels[line]) - 1 and sorted({*numbers}) == numbers
+        counted = len(numbers) == filled_width(self.labels[line]) - 1 and sorted({*numbers}) == numbers
         plausible = (len(numbers) > 1 or numbers in ([0], [1])) and not self.labels[line][0].isdecimal()
         return (self.timed_first or names_time(self.labels[line][0])) and counted and plausible
 
     def is_remark(self, row: Row) -> bool:
-        """Words alone, where samples have their time. A spreadsheet pads them to the table's width."""
+        """Whether words stand alone where samples have their time. A spreadsheet pads such a row."""
         return self.timed_first and bool(row) and _is_word(row[0].strip()) and not "".join(row[1:]).strip()
 
     def first_row_could_be_labels(self) -> bool:
@@ -133,7 +133,7 @@ class Layout:
         return pandas_labels or (bool(cells) and not any(map(looks_like_number, cells)))
 
     def _labels(self, row: Row) -> Row:
-        """Without a comment's mark, or the apostrophe that keeps a name text in a spreadsheet."""
+        """A row's labels, without a comment's mark or the apostrophe that keeps a name text."""
         if re.match(r"[#%](?!\d|#+$)", row[0]):
             row = [*[row[0].lstrip("#% ")] * (len(row[0]) > 1 or self.separator != " "), *row[1:]]
         if self.separator == " " and len(row) > self.width:  # "Time (s)" is one label
@@ -144,10 +144,10 @@ class Layout:
             row = ["", *row]
         if split and len(row) == self.width - 1:  # a space has cut the date from its time of day
             row = [*row[: split[0] + 1], *row[split[0] :]]
-        return [" ".join(_DEFUSING.sub(r"\1", cell).split()) for cell in row]
+        return [" ".join(_FORMULA_ESCAPE.sub(r"\1", cell).split()) for cell in row]
 
     def _has_row_names(self, labels: Row) -> bool:
-        """Unless the first label is the first column's own, and some other column lacks one."""
+        """Whether the first column names the rows, as R's does, and so is the one with no label."""
         if self._quoted:
             return not (is_stamp(self.typical[0][0]) and names_time(labels[0]))
         return self._counted and len(labels) > 1 and not _COUNTER.fullmatch(labels[0])
@@ -155,16 +155,20 @@ class Layout:
     def _could_name(self, labels: Row) -> bool:
         """It has a label for each column of numbers. More may follow, unless a separator cut a name apart."""
         cut = self.separator == " " or any(label.count("(") != label.count(")") for label in labels)
-        return self.numeric[-1] < used(labels) and not (cut and used(labels) > self.cells_per_row)
+        return self.numeric[-1] < filled_width(labels) and not (
+            cut and filled_width(labels) > self.cells_per_row
+        )
 
     def _rank(self, line: int) -> tuple[int, ...]:
         """In the block just above the samples, the line with most different words is the likeliest header."""
         words = {label for label in self.labels[line][: self.width] if label and not looks_like_number(label)}
-        odd = self.rows[line][0].startswith(("#", "%")) or used(self.labels[line]) > self.cells_per_row
+        odd = (
+            self.rows[line][0].startswith(("#", "%")) or filled_width(self.labels[line]) > self.cells_per_row
+        )
         return not self.numbers_channels(line), -len(words), odd, line
 
 
-def used(row: Row) -> int:
+def filled_width(row: Row) -> int:
     return max((n for n, cell in enumerate(row, 1) if cell), default=0)
 
 

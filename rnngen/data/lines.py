@@ -17,7 +17,7 @@ _ARRIVAL_TIME = re.compile(r"^\d+:\d\d:\d\d\.\d+ -> ")  # a serial monitor's, an
 
 
 def line_blocks(stream: TextIO, origin: str) -> Iterator[list[str]]:
-    """Each block holds the lines that have arrived, and none is empty."""
+    """Yields the whole lines that have arrived, in blocks of which none is empty."""
     unfinished = ""
     for text in arriving_text(stream):
         *lines, unfinished = (unfinished + text).replace("\ufeff", "").split("\n")
@@ -54,7 +54,7 @@ def split_rows(
 
 
 def _feed(lines: list[str], blocks: Iterator[list[str]], separator: str) -> Iterator[str]:
-    """Gives `lines`, which grow by further blocks while a quoted cell runs on."""
+    """Feeds `lines` to the CSV reader, and adds further blocks while a quoted cell runs on."""
     done = 0
     while True:
         for text in lines[done:]:

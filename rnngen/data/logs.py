@@ -14,7 +14,7 @@ _PAIR = r"\b([A-Za-z_]\w*) *[:=] *([-+]?[\d.]+(?:[eE][-+]?\d+)?)"
 
 
 def refuse_other_logs(origin: str, blocks: Iterable[list[str]], names: Names) -> None:
-    """For text in which no header holds the chosen names."""
+    """Raises advice if the text is a log of name:value pairs, or has a row for each change."""
     head = [*islice(lines := filter(str.strip, chain.from_iterable(blocks)), 100)]
     # A time may stand beside the pairs, but two plain numbers make a table with notes.
     parts = [re.subn(_PAIR, "", line[:1000]) for line in head]
@@ -33,7 +33,7 @@ def refuse_other_logs(origin: str, blocks: Iterable[list[str]], names: Names) ->
 
 
 def refuse_channel_files(paths: list[str], labels_of: Callable[[str], Names], keys: Names) -> None:
-    """For files of which none has all the chosen names, but which have them together."""
+    """Raises advice if no file has all the chosen names, but the files have them together."""
     wanted, labels = {key.lower() for key in keys} or {"u", "y"}, list[set[str]]()
     with suppress(DataError):
         labels = [{label.lower() for label in labels_of(path)} for path in paths]

@@ -23,7 +23,7 @@ class _Unreadable(str):
 
 
 def matlab_tables(origin: str) -> Iterator[Table]:
-    """With whole names, such as `run.u` and `u{2}`, or their last parts; then with experiments, as `u`."""
+    """Yields the file as tables: by whole names (`run.u`, `u{2}`) or last parts, then by experiment."""
     with warnings.catch_warnings(action="ignore"):  # of variables that may never be chosen
         variables = [each for pair in _load(os.path.expanduser(origin)) for each in _flat(*pair)]
     runs: dict[str, Variables] = {}

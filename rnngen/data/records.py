@@ -9,12 +9,12 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from rnngen.data.columns import Choice, Columns, Selection, clock_in
+from rnngen.data.columns import ColumnRequest, Columns, Selection, clock_in
 from rnngen.data.formats import read_audio, read_table
 from rnngen.data.lines import line_blocks
 from rnngen.data.logs import refuse_channel_files, refuse_other_logs
-from rnngen.data.table import ArrayTable, Dialect, Samples, Table
-from rnngen.data.text import HEAD_LINES, readings
+from rnngen.data.table import ArrayTable, Dialect, SampleBlock, Table
+from rnngen.data.text import HEAD_LINES, candidate_tables
 from rnngen.errors import DataError
 from rnngen.frames import columns_of, index_of, is_frame
 from rnngen.sampling.column import Clock
@@ -36,7 +36,7 @@ def read_records(
     time: Columns | bool = None,
     **dialect: Any,
 ) -> list[Record]:
-    """`paths` is a path, a DataFrame or a `Table`, or several. Columns go by name, or by number from 1.
+    """Reads a path, a DataFrame or a `Table`, or several. Columns go by name, or by number from 1.
 
     With `outputs_optional`, as when predicting, a source that has none of the outputs gives `y` None. With
     `input_gaps`, a missing input stays NaN. The other options are `sep`, `decimal`, `skip` and `sheet`.
@@ -44,9 +44,9 @@ def read_records(
     several = isinstance(paths, Iterable) and not isinstance(paths, str) and not is_frame(paths)
     if not (sources := [*paths] if several else [paths]):
         raise DataError("no data was given.")
-    choice, records = Choice(inputs, outputs, weight, outputs_optional), list[Record]()
-    for table in _tables(sources, choice, Dialect(**dialect)):
-        clock = clock_in(table, time, (selection := choice.select(table)).positions)
+    request, records = ColumnRequest(inputs, outputs, weight, outputs_optional), list[Record]()
+    for table in _tables(sources, request, Dialect(**dialect)):
+        clock = clock_in(table, time, (selection := request.select(table)).positions)
         samples = table.samples(selection.positions, clock)
         source, times = _record(table, selection, samples, clock)
         if source.y is not None and not outputs_optional and np.isnan(source.y).all():
@@ -73,8 +73,8 @@ def stream_records(
     time: Columns | bool = None,
     **dialect: Any,
 ) -> Iterator[Record]:
-    """Consecutive pieces of one record. Nothing may have been read from `stream` before."""
-    choice, form = Choice(inputs, outputs, weight, outputs_optional), Dialect(**dialect)
+    """Yields one record in pieces, as its rows arrive. Nothing may have been read from `stream` before."""
+    request, form = ColumnRequest(inputs, outputs, weight, outputs_optional), Dialect(**dialect)
     blocks, head = line_blocks(stream, origin), list[str]()
     for block in chain(blocks, [None]):
         head += block or []
@@ -82,24 +82,24 @@ def stream_records(
         numbers = sum(1 for line in head[form.skip :] if _STARTS_WITH_NUMBER.match(line))
         last_chance = block is None or len(head[form.skip :]) >= HEAD_LINES or numbers > 1
         try:
-            table = choice.among(readings(origin, [head].copy, form))
+            table = request.first_match(candidate_tables(origin, [head].copy, form))
         except DataError:
             if last_chance:
-                refuse_other_logs(origin, [head], choice.keys)
+                refuse_other_logs(origin, [head], request.keys)
                 raise
         else:
             enough = (1 if table.layout.timed_first else 2) if table.header else 10
             if last_chance or numbers or len(table.layout.typical) >= enough:
                 break
-    clock = clock_in(table, time, (selection := choice.select(table)).positions)
+    clock = clock_in(table, time, (selection := request.select(table)).positions)
     follower = StreamFollower(clock, input_gaps)
     for samples in table.sample_blocks(selection.positions, clock, blocks):
-        table.require_certainty()
+        table.require_unambiguous()
         piece, times = _record(table, selection, samples, clock)
         yield follower.follow(piece, times, partial(table.place, samples.rows, None))
 
 
-def _record(table: Table, selection: Selection, samples: Samples, clock: Clock) -> tuple[Record, Floats]:
+def _record(table: Table, selection: Selection, samples: SampleBlock, clock: Clock) -> tuple[Record, Floats]:
     """The rows as they stand, and the clock's columns."""
     u, y, weight, times = np.hsplit(samples.values, np.cumsum([*map(len, selection)]))
     weight = np.where(np.isnan(weight) & np.isnan(y).all(axis=1, keepdims=True), 0, weight)
@@ -117,10 +117,10 @@ def _record(table: Table, selection: Selection, samples: Samples, clock: Clock) 
     return Record(*arrays, inputs, outputs, table.sample_time, table.origin, clock.unit, reading), times
 
 
-def _tables(sources: list[Any], choice: Choice, dialect: Dialect) -> Iterator[Table]:
+def _tables(sources: list[Any], request: ColumnRequest, dialect: Dialect) -> Iterator[Table]:
     sources = [os.fspath(source) if isinstance(source, os.PathLike) else source for source in sources]
     paths = [source for source in sources if isinstance(source, str)]
-    wavs, no_inputs = [path for path in paths if path.lower().endswith(".wav")], choice.inputs in ([], [""])
+    wavs, no_inputs = [path for path in paths if path.lower().endswith(".wav")], request.inputs in ([], [""])
     for source in (remaining := iter(sources)):
         if isinstance(source, Table):
             yield source
@@ -132,15 +132,15 @@ def _tables(sources: list[Any], choice: Choice, dialect: Dialect) -> Iterator[Ta
             yield table
         elif source not in wavs:
             try:
-                table = read_table(source, dialect, choice)
+                table = read_table(source, dialect, request)
             except DataError:
-                refuse_channel_files(paths, lambda path: read_table(path, dialect).labels, choice.keys)
+                refuse_channel_files(paths, lambda path: read_table(path, dialect).labels, request.keys)
                 raise
             yield from table.experiments or [table]
         elif no_inputs or len(wavs) == 1:
-            yield read_audio({"u" if choice.outputs_optional and not no_inputs else "y": source}, False)
+            yield read_audio({"u" if request.outputs_optional and not no_inputs else "y": source}, False)
         elif isinstance(target := next(remaining, None), str) and target in wavs:
-            yield read_audio({"u": source, "y": target}, choice.outputs_optional)
+            yield read_audio({"u": source, "y": target}, request.outputs_optional)
         else:
             cure = "Give WAV files in pairs, input then target or, if each is a series, ask for no inputs."
             raise DataError(f"{source} has no target. {cure}")

@@ -43,7 +43,7 @@ class Column(NamedTuple):
     by_label: bool = False
 
 
-class Samples(NamedTuple):
+class SampleBlock(NamedTuple):
     values: Floats  # (T, columns)
     rows: Sequence[int] | Integers  # the line or row of each
 
@@ -61,7 +61,7 @@ class Table(ABC):
         self.names = tuple(x if x and counts[x] == 1 else str(n) for n, x in enumerate(labels, 1))
 
     @abstractmethod
-    def samples(self, columns: Sequence[int], clock: Clock | None = None) -> Samples:
+    def samples(self, columns: Sequence[int], clock: Clock | None = None) -> SampleBlock:
         """The columns at these positions, counted from 0, and then the clock's. NaN marks a missing value."""
 
     @abstractmethod
@@ -70,7 +70,7 @@ class Table(ABC):
     def captions(self, column: int) -> list[str]:
         return [self.labels[column]]
 
-    def objection(self, chosen: Sequence[Column]) -> str:
+    def ambiguity(self, chosen: Sequence[Column]) -> str:
         """Why this choice of columns leaves the source open to another reading, if it does."""
         return ""
 
@@ -100,7 +100,7 @@ class ArrayTable(Table):
         if all(isinstance(array, str) or not array.size for array in self._arrays):
             raise DataError(f"{origin} holds no samples that can be read.{self.remark}")
 
-    def samples(self, columns: Sequence[int], clock: Clock | None = None) -> Samples:
+    def samples(self, columns: Sequence[int], clock: Clock | None = None) -> SampleBlock:
         clock = clock or Clock()
         arrays = {n: self._arrays[n] for n in (*columns, *clock.numbers, *clock.stamps)}
         for n in (n for n in arrays if isinstance(arrays[n], str)):
@@ -111,7 +111,7 @@ class ArrayTable(Table):
         rows = range(1, lengths.pop() + 1)
         values = [self._numbers(n, rows) for n in (*columns, *clock.numbers)]
         values += clock.parse([arrays[n] for n in clock.stamps], partial(self.place, rows, None))
-        return Samples(np.column_stack(values), rows)
+        return SampleBlock(np.column_stack(values), rows)
 
     def first_cells(self, column: int, count: int) -> Sequence[Any]:
         return [] if isinstance(array := self._arrays[column], str) else array[:count]
@@ -121,5 +121,5 @@ class ArrayTable(Table):
             return np.asarray(array, np.float64)
         parser, cells = NumberParser(self._decimal), [as_text(cell, self._decimal) for cell in array]
         values = parser.parse(cells, partial(self.place, rows, column))
-        parser.require_certainty()
+        parser.require_unambiguous()
         return values

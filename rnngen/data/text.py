@@ -9,10 +9,10 @@ from itertools import chain, islice, repeat
 import numpy as np
 
 from rnngen.data.cells import NumberParser, decimal_marks, looks_like_number
-from rnngen.data.layout import Layout, is_comment, separators, used
+from rnngen.data.layout import TextLayout, filled_width, is_comment, separators
 from rnngen.data.lines import LONGEST_LINE, WHOLE_LINE, Row, split_rows
 from rnngen.data.logs import refuse_other_logs
-from rnngen.data.table import Column, Dialect, Samples, Table
+from rnngen.data.table import Column, Dialect, SampleBlock, Table
 from rnngen.errors import DataError
 from rnngen.sampling.column import Clock, stated_interval
 
@@ -26,9 +26,11 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", WH
 class TextTable(Table):
     """One reading of the text, with its names on the line `header`, or none if that is 0."""
 
-    def __init__(self, origin: str, blocks: Blocks, dialect: Dialect, layout: Layout, header: int) -> None:
+    def __init__(
+        self, origin: str, blocks: Blocks, dialect: Dialect, layout: TextLayout, header: int
+    ) -> None:
         labels = layout.labels.get(header, [])
-        width = max(min(used(labels), layout.cells_per_row), layout.width)
+        width = max(min(filled_width(labels), layout.cells_per_row), layout.width)
         super().__init__(origin, (labels + [""] * width)[:width])
         self._blocks, self._dialect, self.layout, self.header = blocks, dialect, layout, header
         self._parsers: dict[int, NumberParser] = {}
@@ -42,7 +44,7 @@ class TextTable(Table):
         names = f"names on {word} {header}" if header else "no names"
         self.form = f"{kind}{', decimal commas' * commas}, {names}, samples from {word} {layout.start}"
 
-    def objection(self, chosen: Sequence[Column]) -> str:
+    def ambiguity(self, chosen: Sequence[Column]) -> str:
         layout, start, positions = self.layout, self.layout.start, [column.position for column in chosen]
         numbers = {*map(str, range(1, len(self.labels) + 1))}
         first = ",".join(layout.rows.get(start, []))[:60]
@@ -76,7 +78,7 @@ class TextTable(Table):
         rows = (row for line, row in self.layout.rows.items() if line >= self.layout.start)
         return [row[column] for row in islice(rows, count) if len(row) >= len(self.labels)]
 
-    def samples(self, columns: Sequence[int], clock: Clock | None = None) -> Samples:
+    def samples(self, columns: Sequence[int], clock: Clock | None = None) -> SampleBlock:
         # These grow in place, where joining the blocks would hold everything twice.
         values, lines = bytearray(), bytearray()
         try:
@@ -90,18 +92,18 @@ class TextTable(Table):
             raise DataError(f"{self.origin} holds no samples.")
         if any([parser.restart() for parser in self._parsers.values()]):  # noqa: C419  (restarts them all)
             return self.samples(columns, clock)
-        self.require_certainty()
+        self.require_unambiguous()
         rows = np.frombuffer(lines, np.int64)
-        return Samples(np.frombuffer(values).reshape(len(rows), -1), rows)
+        return SampleBlock(np.frombuffer(values).reshape(len(rows), -1), rows)
 
-    def require_certainty(self) -> None:
+    def require_unambiguous(self) -> None:
         for parser in self._parsers.values():
-            parser.require_certainty()
+            parser.require_unambiguous()
 
     def sample_blocks(
         self, columns: Sequence[int], clock: Clock, more: Iterable[list[str]] = ()
-    ) -> Iterator[Samples]:
-        """Of the table's own lines, and then of each block in `more` as soon as it is given."""
+    ) -> Iterator[SampleBlock]:
+        """Yields the samples of the table's own lines, then of each block in `more` as it comes."""
         numbers, new = [*columns, *clock.numbers], partial(NumberParser, self._dialect.decimal, self._mark)
         # Semicolons come with decimal commas, so that between them a point may well group thousands.
         self._parsers = {n: self._parsers.get(n) or new(self.layout.separator == ";") for n in numbers}
@@ -115,14 +117,14 @@ class TextTable(Table):
                     raise DataError(f"{self._at(rows[n // stride])}: {cell!r} marks a summary. Delete it.")
             values = [self._parsers[n].parse(cells[n::stride], partial(self.place, rows, n)) for n in numbers]
             values += clock.parse([cells[n::stride] for n in clock.stamps], partial(self.place, rows, None))
-            yield Samples(np.column_stack(values), rows)
+            yield SampleBlock(np.column_stack(values), rows)
 
     def _cells(
         self, blocks: Iterator[list[str]], columns: Sequence[int], timed: bool
     ) -> Iterator[tuple[Row, int, Sequence[int]]]:
         """Each block's cells end to end, the number in a row, and the rows' lines."""
         separator, usual, width = self.layout.separator, self.layout.cells_per_row, len(self.labels)
-        most = max(width, used(self.layout.labels.get(self.header, [])))
+        most = max(width, filled_width(self.layout.labels.get(self.header, [])))
         line, fault = self.layout.start, None  # a footer is a fault only if samples follow it
         for block in blocks:
             lines = [*map(" ".join, map(str.split, block))] if separator == " " else [*block]
@@ -165,7 +167,7 @@ def _ragged(place: str, row: Row, width: int) -> DataError:
     )
 
 
-def readings(origin: str, blocks: Blocks, dialect: Dialect) -> Iterator[TextTable]:
+def candidate_tables(origin: str, blocks: Blocks, dialect: Dialect) -> Iterator[TextTable]:
     """The likeliest reading of the text, and then others that the chosen names could prove."""
     skip, head, size = dialect.skip or 0, list[str](), 0
     for block in (rest := iter(blocks())):
@@ -177,7 +179,7 @@ def readings(origin: str, blocks: Blocks, dialect: Dialect) -> Iterator[TextTabl
     for rank, separator in enumerate(dialect.sep or separators(head[skip:], dialect.decimal)):
         with suppress(*[DataError] * bool(rank)):
             rows = split_rows(head, iter(()) if rank else rest, separator, origin)
-            layout = Layout(head, rows, separator, skip, origin)
+            layout = TextLayout(head, rows, separator, skip, origin)
             # Where --skip passes over samples, none of them is a header.
             headers = [n for n in layout.headers if not all(map(decimal_marks, layout.rows[n]))] or [0]
             for header in headers:
@@ -185,11 +187,11 @@ def readings(origin: str, blocks: Blocks, dialect: Dialect) -> Iterator[TextTabl
                 table.needs_names = bool(rank)
                 yield table
             # Numbers above the true header, or in it, would have been taken for the first samples.
-            start, above = layout.start, used(layout.labels.get(layout.start - 1, []))
+            start, above = layout.start, filled_width(layout.labels.get(layout.start - 1, []))
             worded = [n for n in layout.rows if n > start and not any(map(looks_like_number, rows[n]))]
             for header in [start] * layout.first_row_could_be_labels() + worded[:20]:
                 with suppress(DataError):
-                    below = Layout(head, rows, separator, header, origin)
+                    below = TextLayout(head, rows, separator, header, origin)
                     table = TextTable(origin, blocks, dialect, below, header)
                     table.needs_names = True
                     yield table

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from rnngen.data.cells import UNSTORED, as_text
 from rnngen.data.table import Dialect, Table
-from rnngen.data.text import readings
+from rnngen.data.text import candidate_tables
 from rnngen.errors import DataError, warn
 
 Pick = Callable[[Iterator[Table]], Table]  # chooses among the readings of a source
@@ -32,7 +32,7 @@ def read_workbook(origin: str, stream: BinaryIO, dialect: Dialect, pick: Pick) -
         blocks, own = partial(_lines, rows, dialect.decimal), replace(dialect, sep="\t", sheet=name)
         _mark_unstored(stream, name, rows)
         try:
-            found[name], sizes[name] = pick(readings(origin, blocks, own)), len(rows)
+            found[name], sizes[name] = pick(candidate_tables(origin, blocks, own)), len(rows)
         except DataError as error:
             which = f" That is the sheet {name!r}, and no other of {names} has the columns."
             errors.append((len(rows), f"{error}{which * (len(names) > 1)}"))

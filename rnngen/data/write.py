@@ -29,7 +29,7 @@ def write_table(
     sample_time: float | None = None,
     header: bool = True,
 ) -> None:
-    """A path is replaced atomically, in its extension's format. A stream gets CSV, and is flushed.
+    """Writes named columns to a path, atomically and by its extension, or as CSV to a stream.
 
     A .wav file needs `sample_time`. `header=False` continues a stream.
     """

@@ -1,4 +1,4 @@
-"""Takes a task; trains it by both methods from the same weights; gives their error curves."""
+"""Trains a task by Moller's method and by the hybrid, from the same weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedRuns:
     title: str
     moller: Curves
     hybrid: Curves
 
 
-def compare(task: Task, seeds: int, epochs: int, after_run: Callable[[], object]) -> Comparison:
+def compare(task: Task, seeds: int, epochs: int, after_run: Callable[[], object]) -> PairedRuns:
     network = rnngen.compile(task.network, sizes=task.sizes)
     objective = network.objective(u=task.u, y=task.y)
     starts = [network.init(seed=seed) for seed in range(seeds)]
@@ -55,4 +55,4 @@ def compare(task: Task, seeds: int, epochs: int, after_run: Callable[[], object]
             after_run()
         return Curves(label, errors, seconds)
 
-    return Comparison(task.title, train("scg", "Moller"), train("hybrid-scg", "hybrid"))
+    return PairedRuns(task.title, train("scg", "Moller"), train("hybrid-scg", "hybrid"))

@@ -1,20 +1,18 @@
-"""Takes comparisons; writes their error curves, with the spread over seeds, as a picture."""
+"""Draws both methods' error curves, with their quartiles over the seeds."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from rnngen.demo.comparison import Comparison
+from rnngen.demo.comparison import PairedRuns
 from rnngen.pictures import save_picture
 
 
-def draw(comparisons: Sequence[Comparison], path: Path) -> None:
+def draw(comparisons: Sequence[PairedRuns], path: Path) -> None:
     rows = (len(comparisons) + 1) // 2
     figure = Figure(figsize=(10, 0.4 + 3.8 * rows), dpi=130, layout="constrained")
-    FigureCanvasAgg(figure)
     for place, comparison in enumerate(comparisons, 1):
         axes = figure.add_subplot(rows, 2, place)
         for curves, color, dashes in (

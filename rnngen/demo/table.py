@@ -1,16 +1,16 @@
-"""Takes comparisons; gives the demo's table as text."""
+"""The demo's table of final errors and speeds, with a sign test of which method wins."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.stats import binomtest
 
-from rnngen.demo.comparison import Comparison
+from rnngen.demo.comparison import PairedRuns
 
 _SIGNIFICANCE = 0.05
 
 
-def table(comparisons: Sequence[Comparison]) -> str:
+def table(comparisons: Sequence[PairedRuns]) -> str:
     seeds, points = comparisons[0].moller.errors.shape
     epochs = points - 1
     rows = [("task", "method", "final E", "quartiles", "wins", "epochs to goal", "us/epoch")]
@@ -43,12 +43,12 @@ def table(comparisons: Sequence[Comparison]) -> str:
             "",
             *lines,
             "",
-            *map(verdict, comparisons),
+            *map(sign_test, comparisons),
         ]
     )
 
 
-def verdict(comparison: Comparison) -> str:
+def sign_test(comparison: PairedRuns) -> str:
     """Which method ends lower on more seeds than chance would explain."""
     moller, hybrid = comparison.moller.final, comparison.hybrid.final
     wins, losses = int((hybrid < moller).sum()), int((moller < hybrid).sum())

@@ -1,9 +1,11 @@
-"""Optimisers. They take an objective and a flat vector, and give the best point found."""
+"""Minimisers for any differentiable function of a flat vector, with bounds and fixed entries."""
 
 from rnngen.optim.driver import METHODS, minimize
-from rnngen.optim.objective import Objective
+from rnngen.optim.objective import Differentiable
 from rnngen.optim.penalty import Penalized
 from rnngen.optim.problem import Evaluations
 from rnngen.optim.run import Progress, Reason, Result
 
-__all__ = ["METHODS", "Evaluations", "Objective", "Penalized", "Progress", "Reason", "Result", "minimize"]
+__all__ = [
+    "METHODS", "Differentiable", "Evaluations", "Penalized", "Progress", "Reason", "Result", "minimize",
+]  # fmt: skip

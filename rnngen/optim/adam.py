@@ -1,4 +1,4 @@
-"""Adam, on the objective's mini-batches if it has any. Takes a problem; gives its iterates to the run."""
+"""Adam (Kingma and Ba), on the objective's mini-batches if it has any."""
 
 from collections.abc import Iterator
 from math import inf
@@ -7,15 +7,15 @@ import numpy as np
 
 from rnngen.errors import OptionError
 from rnngen.optim import options
-from rnngen.optim.objective import Array, Objective, offers, require
-from rnngen.optim.problem import OutOfTime, Problem
+from rnngen.optim.objective import Array, Differentiable, offers, require
+from rnngen.optim.problem import BoundedProblem, OutOfTime
 from rnngen.optim.run import ROUNDING, Reason, Run
 
 _MINIBATCH_STEPS = 20
 
 
 def adam(
-    problem: Problem,
+    problem: BoundedProblem,
     run: Run,
     *,
     rate: float = 1e-2,
@@ -84,7 +84,9 @@ def adam(
     return Reason.NON_FINITE
 
 
-def _minibatches(objective: Objective, seed: int, **shape: int | None) -> Iterator[Objective] | None:
+def _minibatches(
+    objective: Differentiable, seed: int, **shape: int | None
+) -> Iterator[Differentiable] | None:
     rng = np.random.default_rng(options.count("seed", seed, least=0))
     given = {
         name: options.count(name, value, least=0 if name == "warmup" else 1)
@@ -94,5 +96,5 @@ def _minibatches(objective: Objective, seed: int, **shape: int | None) -> Iterat
     if not given and not offers(objective, "minibatches"):
         return None
     source = require(objective, "minibatches", f"leave out {', '.join(given)} to train on the whole of it")
-    batches: Iterator[Objective] = iter(source(rng, **given))
+    batches: Iterator[Differentiable] = iter(source(rng, **given))
     return batches

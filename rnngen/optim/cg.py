@@ -1,18 +1,18 @@
-"""Conjugate gradients in their basic forms. Takes a problem; gives its iterates to the run."""
+"""Nonlinear conjugate gradients, by the rule of Polak-Ribiere, of Fletcher-Reeves or of the Hessian."""
 
 from math import inf, sqrt
 
 from rnngen.optim import options
-from rnngen.optim.linesearch import Point, backtrack, wolfe
-from rnngen.optim.problem import Problem
+from rnngen.optim.linesearch import LinePoint, backtrack, wolfe
+from rnngen.optim.problem import BoundedProblem
 from rnngen.optim.run import Reason, Run
 
 
-def conjugate_gradients(problem: Problem, run: Run, *, rule: str = "polak-ribiere") -> Reason:
+def conjugate_gradients(problem: BoundedProblem, run: Run, *, rule: str = "polak-ribiere") -> Reason:
     options.choice("rule", rule, ("polak-ribiere", "fletcher-reeves", "hessian"))
     hvp = problem.product("hvp", "the other rules of cg need only gradients") if rule == "hessian" else None
 
-    here = Point(0.0, *run.start())
+    here = LinePoint(0.0, *run.start())
     d = r = problem.downhill(here.x, here.gradient)
     since_restart = 0
     # The last step's first-order decrease, from which a search guesses its first step.

@@ -1,4 +1,4 @@
-"""`minimize`: takes an objective, a start and a method's name; gives a `Result`."""
+"""`minimize`, which checks the options, runs the chosen method and reports why it stopped."""
 
 from collections.abc import Callable
 from inspect import Parameter, signature
@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
 from rnngen.optim import adam, cg, gd, lbfgs, lm, newton, options, scg
-from rnngen.optim.diagnosis import diagnosed
-from rnngen.optim.objective import Objective
-from rnngen.optim.problem import OutOfTime, Problem
+from rnngen.optim.diagnosis import diagnose_stop
+from rnngen.optim.objective import Differentiable
+from rnngen.optim.problem import BoundedProblem, OutOfTime
 from rnngen.optim.run import Callback, Reason, Result, Run, Stop
 
-# Each takes (problem, run, **options), and returns only if it can go no further.
+# Each is called with (problem, run, **options), and returns only if it can go no further.
 METHODS: dict[str, Callable[..., Reason]] = {
     "hybrid-scg": scg.hybrid,
     "scg": scg.moller,
@@ -29,7 +29,7 @@ METHODS: dict[str, Callable[..., Reason]] = {
 
 
 def minimize(
-    objective: Objective,
+    objective: Differentiable,
     w: ArrayLike,
     method: str = "hybrid-scg",
     max_iter: int | None = 500,
@@ -67,7 +67,7 @@ def minimize(
         raise OptionError(f"callback must be a function, not {callback!r}")
     if target is not None and isnan(options.real(target)):
         raise OptionError(f"target must be a number, not {target!r}")
-    problem = Problem(objective, w, lower, upper, fixed)
+    problem = BoundedProblem(objective, w, lower, upper, fixed)
     run = Run(
         problem,
         callback,
@@ -87,7 +87,7 @@ def minimize(
             except Stop as stop:
                 reason = stop.reason
             if diagnose:
-                reason = diagnosed(problem, run, reason, ftol)
+                reason = diagnose_stop(problem, run, reason, ftol)
     except OutOfTime:
         reason = Reason.TIME_LIMIT
     except KeyboardInterrupt:

@@ -1,17 +1,17 @@
-"""Gradient descent, the baseline. Takes a problem; gives its iterates to the run."""
+"""Gradient descent, the baseline, with Armijo backtracking or at a fixed rate."""
 
 from math import inf, sqrt
 
 from rnngen.optim import options
-from rnngen.optim.linesearch import Point, backtrack
-from rnngen.optim.problem import Problem
+from rnngen.optim.linesearch import LinePoint, backtrack
+from rnngen.optim.problem import BoundedProblem
 from rnngen.optim.run import Reason, Run
 
 
-def gradient_descent(problem: Problem, run: Run, *, rate: float | None = None) -> Reason:
+def gradient_descent(problem: BoundedProblem, run: Run, *, rate: float | None = None) -> Reason:
     if rate is not None:
         return _at_fixed_rate(problem, run, options.number("rate", rate))
-    here = Point(0.0, *run.start())
+    here = LinePoint(0.0, *run.start())
     downhill = problem.downhill(here.x, here.gradient)
     step = 1 / sqrt(downhill.dot(downhill))
     while there := backtrack(problem, here, downhill, step):
@@ -20,7 +20,7 @@ def gradient_descent(problem: Problem, run: Run, *, rate: float | None = None) -
     return run.stalled()
 
 
-def _at_fixed_rate(problem: Problem, run: Run, rate: float) -> Reason:
+def _at_fixed_rate(problem: BoundedProblem, run: Run, rate: float) -> Reason:
     x, _, gradient = run.start()
     while rate > 0:
         trial = problem.clip(x - rate * gradient)

@@ -1,4 +1,4 @@
-"""SciPy's L-BFGS-B under the common stopping rules. Takes a problem; gives its iterates to the run."""
+"""SciPy's L-BFGS-B, under the stopping rules that all methods share."""
 
 import sys
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from rnngen.optim import options
 from rnngen.optim.objective import Array
-from rnngen.optim.problem import Problem
+from rnngen.optim.problem import BoundedProblem
 from rnngen.optim.run import Reason, Run
 
 # A trial that rises this many times more than it was to fall is of no use for interpolation.
@@ -15,7 +15,7 @@ _EXPLOSION = 1e8
 _MOST_MEMORY = 1000
 
 
-def lbfgs(problem: Problem, run: Run, *, memory: int = 20) -> Reason:
+def lbfgs(problem: BoundedProblem, run: Run, *, memory: int = 20) -> Reason:
     from scipy.optimize import Bounds, minimize
 
     settings = {

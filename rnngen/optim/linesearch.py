@@ -1,4 +1,4 @@
-"""Line searches. Each takes a point and a downhill direction, and gives a lower point or None.
+"""Armijo and strong Wolfe line searches, which return None if they find no lower point.
 
 The path bends along any bound that it meets. A non-finite trial counts as too long a step.
 """
@@ -7,15 +7,15 @@ from math import inf, sqrt
 from typing import NamedTuple
 
 from rnngen.optim.objective import Array
-from rnngen.optim.problem import Problem
+from rnngen.optim.problem import BoundedProblem
 from rnngen.optim.run import ROUNDING
 
 _SUFFICIENT_DECREASE = 1e-4
-_FLATNESS = 0.1  # Below 1/2, which keeps Fletcher-Reeves directions downhill.
+_WOLFE_CURVATURE = 0.1  # Below 1/2, which keeps Fletcher-Reeves directions downhill.
 _MOST_TRIALS = 60
 
 
-class Point(NamedTuple):
+class LinePoint(NamedTuple):
     """A point, and the step that reached it."""
 
     step: float
@@ -24,21 +24,21 @@ class Point(NamedTuple):
     gradient: Array
 
 
-def backtrack(problem: Problem, start: Point, direction: Array, step: float) -> Point | None:
+def backtrack(problem: BoundedProblem, start: LinePoint, direction: Array, step: float) -> LinePoint | None:
     """The first of step, step/2, ... that lowers the value enough (Armijo's rule)."""
     slope = float(start.gradient.dot(direction))
     while True:
         x = problem.clip(start.x + step * direction)
-        if _low_enough(start, x, problem.value(x)):
+        if _meets_armijo(start, x, problem.value(x)):
             value, gradient = problem.value_and_grad(x)
             if value < inf:
-                return Point(step, x, value, gradient)
+                return LinePoint(step, x, value, gradient)
         step /= 2
         if not ROUNDING * abs(start.value) < -slope * step < inf:
             return None
 
 
-def wolfe(problem: Problem, start: Point, direction: Array, step: float) -> Point | None:
+def wolfe(problem: BoundedProblem, start: LinePoint, direction: Array, step: float) -> LinePoint | None:
     """A point that meets the strong Wolfe conditions or, failing that, the lowest one found."""
     first_slope = low_slope = float(start.gradient.dot(direction))
     low = origin = start._replace(step=0.0)
@@ -48,13 +48,13 @@ def wolfe(problem: Problem, start: Point, direction: Array, step: float) -> Poin
         x = problem.clip(start.x + step * direction)
         value, gradient = problem.value_and_grad(x)
         slope = float(gradient.dot(problem.downhill(x, -direction)))
-        if value >= low.value or not _low_enough(start, x, value):
+        if value >= low.value or not _meets_armijo(start, x, value):
             far, far_value, far_slope = step, value, slope
         else:
             if slope * (far - low.step) > 0:
                 far, far_value, far_slope = low.step, low.value, low_slope
-            low, low_slope = Point(step, x, value, gradient), slope
-            if abs(slope) <= -_FLATNESS * first_slope:
+            low, low_slope = LinePoint(step, x, value, gradient), slope
+            if abs(slope) <= -_WOLFE_CURVATURE * first_slope:
                 break
         if far == inf:
             step *= 4
@@ -66,7 +66,7 @@ def wolfe(problem: Problem, start: Point, direction: Array, step: float) -> Poin
     return None if low is origin else low
 
 
-def _low_enough(start: Point, x: Array, value: float) -> bool:
+def _meets_armijo(start: LinePoint, x: Array, value: float) -> bool:
     expected = min(0.0, float(start.gradient.dot(x - start.x)))
     return value < start.value + _SUFFICIENT_DECREASE * expected
 

@@ -1,4 +1,4 @@
-"""Levenberg-Marquardt with Nielsen's damping. Takes a problem; gives its iterates to the run.
+"""The Levenberg-Marquardt method, with Nielsen's damping, Moré's scaling and geodesic acceleration.
 
 The slope is the objective's true gradient; J^T J serves only as curvature.
 """
@@ -11,7 +11,7 @@ import numpy as np
 from rnngen.optim import options
 from rnngen.optim.blas import one_thread
 from rnngen.optim.objective import Array, offers
-from rnngen.optim.problem import Box, Problem
+from rnngen.optim.problem import BoundedProblem, Box
 from rnngen.optim.run import ROUNDING, Reason, Run
 
 # Added to the diagonal in proportion to it: covers the rounding of a singular J^T J in any units.
@@ -21,13 +21,13 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-150, 1e150
 _SLOW_ITERATIONS, _SLOW_GAIN = 20, 1e-3
 _MOST_PINNING_PASSES = 4
 # A step is bent until it gains this share of what was predicted, but at most this often.
-_GOOD_GAIN, _MOST_BENDS = 0.9, 3
+_GOOD_GAIN, _MOST_CORRECTIONS = 0.9, 3
 # BLAS does not thread below these sizes, and gains from threads above them.
 _ONE_THREAD_SIZES = range(32, 2000)
 
 
 def levenberg_marquardt(
-    problem: Problem, run: Run, *, damping: float = 1e-3, scaling: str = "auto"
+    problem: BoundedProblem, run: Run, *, damping: float = 1e-3, scaling: str = "auto"
 ) -> Reason:
     first_damping = options.number("damping", damping)
     options.choice("scaling", scaling, ("auto", "identity", "diagonal"))
@@ -59,7 +59,9 @@ def levenberg_marquardt(
         gain = 0.0
         if trial is not None and predicted > 0:
             with threads() if offers(problem.objective, "crossed_gradient") else nullcontext():
-                trial, trial_value = _bent(problem, matrix, shift, x, trial, value - _GOOD_GAIN * predicted)
+                trial, trial_value = _geodesic_acceleration(
+                    problem, matrix, shift, x, trial, value - _GOOD_GAIN * predicted
+                )
             if trial_value < value:
                 trial_value, trial_gradient = problem.value_and_grad(trial)
                 gain = (value - trial_value) / predicted
@@ -80,21 +82,21 @@ def levenberg_marquardt(
             if scaling != "auto" or stuck_at - value <= _SLOW_GAIN * abs(value):
                 return run.stalled()
             damping, stuck_at = first_damping, value
-        if scaling == "auto" and (stuck or _slow(run.history, switched_at)):
+        if scaling == "auto" and (stuck or _is_slow(run.history, switched_at)):
             diagonal, damping, other_damping = not diagonal, other_damping, damping
             growth, switched_at = 2.0, len(run.history)
 
 
-def _bent(
-    problem: Problem, matrix: Array, shift: Array | float, x: Array, trial: Array, enough: float
+def _geodesic_acceleration(
+    problem: BoundedProblem, matrix: Array, shift: Array | float, x: Array, trial: Array, enough: float
 ) -> tuple[Array, float]:
-    """The trial, moved back to the floor of a curved valley, and its value.
+    """Moves the trial back to the floor of a curved valley, and returns it with its value.
 
-    This is geodesic acceleration, repeated: the step is solved again with the residuals' departure from
-    their linear model added. That costs a gradient, where a new J^T J would cost dozens.
+    The step is solved again, a few times, with the residuals' departure from their linear model added.
+    That costs a gradient, where a new J^T J would cost dozens.
     """
     value = problem.value(trial)
-    for _ in range(_MOST_BENDS):
+    for _ in range(_MOST_CORRECTIONS):
         if not enough < value < inf or (crossed := problem.crossed_gradient(x, trial)) is None:
             break
         bent = _damped_minimum(matrix, shift, x, crossed - matrix.dot(trial - x), problem.box)
@@ -104,7 +106,7 @@ def _bent(
     return trial, value
 
 
-def _slow(history: list[float], since: int) -> bool:
+def _is_slow(history: list[float], since: int) -> bool:
     if len(history) - since <= _SLOW_ITERATIONS:
         return False
     return history[-1 - _SLOW_ITERATIONS] - history[-1] < _SLOW_GAIN * abs(history[-1])

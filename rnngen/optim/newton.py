@@ -1,7 +1,4 @@
-"""Newton's method in a trust region, by Steihaug's truncated conjugate gradients.
-
-Takes a problem; gives its iterates to the run.
-"""
+"""Newton's method in a trust region, by Steihaug's truncated conjugate gradients."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,12 +8,12 @@ import numpy as np
 
 from rnngen.optim import options
 from rnngen.optim.objective import Array, Mask
-from rnngen.optim.problem import Problem
+from rnngen.optim.problem import BoundedProblem
 from rnngen.optim.run import ROUNDING, Reason, Run
 
 
 def trust_region(
-    problem: Problem,
+    problem: BoundedProblem,
     run: Run,
     *,
     curvature: str = "exact",

@@ -12,7 +12,7 @@ Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
-class Objective(Protocol):
+class Differentiable(Protocol):
     """A function of a flat float64 vector. It may answer in its own precision.
 
     Some methods need more:

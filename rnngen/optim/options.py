@@ -1,4 +1,4 @@
-"""Checks of the optimisers' options: each takes a user's value and gives it back in its proper type."""
+"""Checks of numeric and named options, with errors that name the option."""
 
 import math
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Takes an objective; gives one with L2 and L1 penalties added, which every method can minimise."""
+"""L2 and smoothed L1 regularisation of an objective, in a form that every method can minimise."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
 from rnngen.optim import options
-from rnngen.optim.objective import Array, Objective, normal_matrix_of, offers
+from rnngen.optim.objective import Array, Differentiable, normal_matrix_of, offers
 
 
 class Penalized:
@@ -21,7 +21,7 @@ class Penalized:
 
     def __init__(
         self,
-        objective: Objective,
+        objective: Differentiable,
         l2: ArrayLike = 0.0,
         l1: ArrayLike = 0.0,
         center: ArrayLike = 0.0,
@@ -88,11 +88,11 @@ class Penalized:
         return gradient
 
     @property
-    def minibatches(self) -> Callable[..., Iterator[Objective]] | None:
+    def minibatches(self) -> Callable[..., Iterator[Differentiable]] | None:
         if (source := getattr(self.objective, "minibatches", None)) is None:
             return None
 
-        def penalized(rng: np.random.Generator, **shape: Any) -> Iterator[Objective]:
+        def penalized(rng: np.random.Generator, **shape: Any) -> Iterator[Differentiable]:
             for batch in source(rng, **shape):
                 twin = copy(self)
                 twin.objective = batch

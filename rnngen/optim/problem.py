@@ -1,8 +1,4 @@
-"""Takes an objective, a start and constraints; gives the problem that a method sees.
-
-That problem is in float64 and has only the entries that may move. It counts evaluations and
-watches the clock.
-"""
+"""The objective as a method sees it: in float64, within bounds, and without the fixed entries."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
 from rnngen.optim import options
-from rnngen.optim.objective import Array, Mask, Objective, normal_matrix_of, require
+from rnngen.optim.objective import Array, Differentiable, Mask, normal_matrix_of, require
 
 
 class OutOfTime(Exception):
@@ -44,10 +40,12 @@ class Box:
         return np.where(direction < 0, x <= self.lower, (direction > 0) & (x >= self.upper))
 
 
-class Problem:
+class BoundedProblem:
+    """Evaluates the objective on the free entries, counts the calls and enforces the deadline."""
+
     def __init__(
         self,
-        objective: Objective,
+        objective: Differentiable,
         w: ArrayLike,
         lower: ArrayLike | None,
         upper: ArrayLike | None,
@@ -112,7 +110,7 @@ class Problem:
         self.non_finite_trials += 1
         return inf
 
-    def value_and_grad(self, x: Array, minibatch: Objective | None = None) -> tuple[float, Array]:
+    def value_and_grad(self, x: Array, minibatch: Differentiable | None = None) -> tuple[float, Array]:
         """As `value`; a gradient that is not finite also makes the value infinite."""
         self._check_time()
         self.evaluations.gradients += 1
@@ -125,7 +123,7 @@ class Problem:
                 f"the objective's value_and_grad() must return one number and the gradient: {error}"
             ) from error
         self._answer = answer
-        gradient = self._take("gradient", answer)
+        gradient = self._free_entries("gradient", answer)
         if isfinite(value) and isfinite(gradient.dot(gradient)):
             return value, gradient
         self.non_finite_trials += 1
@@ -139,10 +137,10 @@ class Problem:
             self._check_time()
             self.evaluations.products += 1
             if self._moving is None:
-                return self._take(name, multiply(x, v))
+                return self._free_entries(name, multiply(x, v))
             padded = np.zeros(self._whole.size)
             padded[self._moving] = v
-            return self._take(name, multiply(self.whole(x), padded))
+            return self._free_entries(name, multiply(self.whole(x), padded))
 
         return product
 
@@ -167,13 +165,13 @@ class Problem:
         if (crossed := getattr(self.objective, "crossed_gradient", None)) is None:
             return None
         self.evaluations.gradients += 1
-        return self._take("crossed_gradient", crossed(self.whole(x), self.whole(trial)))
+        return self._free_entries("crossed_gradient", crossed(self.whole(x), self.whole(trial)))
 
     def _check_time(self) -> None:
         if perf_counter() > self.deadline:
             raise OutOfTime
 
-    def _take(self, name: str, answer: ArrayLike) -> Array:
+    def _free_entries(self, name: str, answer: ArrayLike) -> Array:
         # A copy, since an objective may reuse its output buffer.
         vector = np.array(answer, np.float64)
         if vector.shape != self._whole.shape:
@@ -184,7 +182,11 @@ class Problem:
 
 
 def _constraints(
-    objective: Objective, size: int, lower: ArrayLike | None, upper: ArrayLike | None, fixed: ArrayLike | None
+    objective: Differentiable,
+    size: int,
+    lower: ArrayLike | None,
+    upper: ArrayLike | None,
+    fixed: ArrayLike | None,
 ) -> tuple[Box, Mask]:
     """The bounds and the fixed entries. The objective's and the caller's both hold."""
 

@@ -1,4 +1,4 @@
-"""The record of one run. It takes a method's iterates, decides when to stop, and gives the result."""
+"""The history, stopping rules and result that all methods share."""
 
 from collections import deque
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.optim.objective import Array
-from rnngen.optim.problem import Evaluations, Problem
+from rnngen.optim.problem import BoundedProblem, Evaluations
 
 # The relative change of a float64 value that rounding can hide.
 ROUNDING = float(np.finfo(np.float64).eps)
@@ -105,7 +105,7 @@ class Run:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: BoundedProblem,
         callback: Callback | None,
         *,
         max_iter: float,
@@ -125,14 +125,9 @@ class Run:
         self._target = target
         self._began = perf_counter()
         self._x = problem.start
-        self._best = (inf, problem.start)
+        self.best = (inf, problem.start)  # the lowest value so far, and its point
         self._recent: deque[float] = deque(maxlen=WINDOW + 1)
         self._non_finite: deque[int] = deque([0], maxlen=WINDOW + 1)
-
-    @property
-    def best(self) -> tuple[float, Array]:
-        """The lowest value so far, and its point."""
-        return self._best
 
     def start(self, with_gradient: bool = True) -> tuple[Array, float, Array]:
         """The first point, its value and its gradient, which is NaN if it is not wanted."""
@@ -143,7 +138,7 @@ class Run:
                 "the objective or its gradient is not finite at the starting point: "
                 "check the data, or start from smaller weights"
             )
-        self._best = (value, x)
+        self.best = (value, x)
         self._recent.append(value)
         self.history.append(value)
         problem.deadline = self._began + self._time_limit
@@ -161,8 +156,8 @@ class Run:
     def accept(self, x: Array, value: float, squared_gradient: float) -> None:
         """An iteration moved to x, which the method must not change afterwards."""
         self._x = x
-        if value <= self._best[0]:
-            self._best = (value, x)
+        if value <= self.best[0]:
+            self.best = (value, x)
         recent = self._recent
         recent.append(value)
         self._non_finite.append(self._problem.non_finite_trials)
@@ -178,7 +173,7 @@ class Run:
             raise Stop(Reason.MAX_ITER)
 
     def moved(self, x: Array, value: float, gradient: Array) -> Array:
-        """`accept`, given the gradient. Gives the direction of steepest descent."""
+        """Accepts x, given its gradient, and returns the direction of steepest descent."""
         downhill = self._problem.downhill(x, gradient)
         self.accept(x, value, downhill.dot(downhill))
         return downhill
@@ -200,7 +195,7 @@ class Run:
         return Reason.NON_FINITE if self._problem.non_finite_trials > still[0] else otherwise
 
     def result(self, reason: Reason) -> Result:
-        value, x = self._best
+        value, x = self.best
         return Result(
             x=self._problem.whole(x),
             fun=value,

@@ -1,7 +1,7 @@
-"""Scaled conjugate gradients: Moller's method, and the hybrid that differs in its next direction.
+"""Scaled conjugate gradients: Moller's method, and the hybrid of dos Santos and Von Zuben.
 
-Takes a problem; gives its iterates to the run. The step numbers are Moller's (1993). The loop is
-written for few NumPy calls, since a small compiled objective takes only tens of microseconds.
+They differ in the next direction. The step numbers are Moller's (1993). The loop is written for few
+NumPy calls, since a small compiled objective takes only tens of microseconds.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from math import inf, isfinite, sqrt
 
 from rnngen.optim import options
 from rnngen.optim.objective import Array
-from rnngen.optim.problem import Problem
+from rnngen.optim.problem import BoundedProblem
 from rnngen.optim.run import ROUNDING, Reason, Run
 
 _LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e100
@@ -33,7 +33,7 @@ def _hybrid_rule(change: float, new: float, old: float, mu: float) -> float:
 
 def _scaled_cg(
     rule: Rule,
-    problem: Problem,
+    problem: BoundedProblem,
     run: Run,
     *,
     curvature: str = "exact",
@@ -120,7 +120,9 @@ def _scaled_cg(
         d, mu, since_restart = r, rr, 0
 
 
-def _curvature(problem: Problem, kind: str, sigma: float) -> Callable[[Array, Array, Array, float], float]:
+def _curvature(
+    problem: BoundedProblem, kind: str, sigma: float
+) -> Callable[[Array, Array, Array, float], float]:
     """The function (x, gradient, d, d.d) -> d.Hd."""
 
     def by_difference(x: Array, gradient: Array, d: Array, dd: float) -> float:

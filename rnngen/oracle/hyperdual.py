@@ -5,8 +5,6 @@ Every part has the axes (direction d, sequence, row, column); the first two have
 matter, and a vector is one row. A part that is None is zero.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 

@@ -1,15 +1,15 @@
-"""Steps a spec through time: takes hyper-dual weights, a state and samples; gives outputs and losses."""
-
-from __future__ import annotations
+"""Evaluates a spec one step at a time over hyper-dual numbers, which carry exact derivatives."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 
 from rnngen.oracle.hyperdual import Array, HyperDual, bilinear, choose, jointly_linear, linear
 from rnngen.oracle.primitives import PRIMITIVES
 from rnngen.spec import model
+from rnngen.spec.graph import needs_first, operands_of
 from rnngen.spec.model import Expr, Shape, Spec
 
 
@@ -31,7 +31,7 @@ class Interpreter:
         self._past = {name: _columns(state, span) for name, span in lines.items()}
 
         self._varying: dict[Expr, Sequence[Expr]] = {}
-        for node in self._in_order([*self._definitions.values(), *spec.losses.values()]):
+        for node in needs_first([*self._definitions.values(), *spec.losses.values()], self._operands):
             reads_signal = isinstance(node, model.Taps | model.Target) or (
                 isinstance(node, model.Name) and node.name in spec.inputs
             )
@@ -92,26 +92,7 @@ class Interpreter:
         match node:
             case model.Name(name=name) | model.Target(name=name) | model.Taps(name=name, first=0):
                 return [self._definitions[name]] if name in self._definitions else []
-            case model.Call() | model.Concat():
-                return node.operands
-            case model.Product():
-                return node.left, node.right
-            case model.Transpose() | model.Select() | model.Reshape() | model.Sum():
-                return [node.operand]
-        return []
-
-    def _in_order(self, roots: Iterable[Expr]) -> Iterator[Expr]:
-        """Each node once, after its operands."""
-        seen: set[Expr] = set()
-        stack = [(root, False) for root in roots][::-1]
-        while stack:
-            node, ready = stack.pop()
-            if ready:
-                yield node
-            elif node not in seen:
-                seen.add(node)
-                stack.append((node, True))
-                stack.extend((operand, False) for operand in self._operands(node))
+        return operands_of(node)
 
     def _evaluate(self, node: Expr, needed: Sequence[Expr]) -> HyperDual:
         operands = [self._values[operand] for operand in needed]
@@ -160,11 +141,8 @@ class Interpreter:
 
 def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
     """Where each name lies when they are laid end to end."""
-    result, start = {}, 0
-    for name, size in sizes.items():
-        result[name] = slice(start, start + size)
-        start += size
-    return result
+    ends = accumulate(sizes.values())
+    return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
 
 
 def _plane(shape: Shape) -> Shape:

@@ -1,7 +1,5 @@
 """The language's element-wise primitives over hyper-dual numbers, with derivatives written by hand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np

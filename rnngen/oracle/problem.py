@@ -1,6 +1,4 @@
-"""Binds a spec to data. Takes weights; gives the simulation, the loss and its derivatives."""
-
-from __future__ import annotations
+"""The reference outputs, loss and derivatives of a spec on given data."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Takes a model and measurements; gives its scores beside a linear model's, as text or as one HTML page."""
+"""Scores a model on measurements beside a linear one, as text or as one HTML page."""
 
 from rnngen.report.assessment import Assessment, assess
 from rnngen.report.scores import Comparison, Scores

@@ -1,6 +1,4 @@
-"""`assess`: takes a model with its training and test data; gives what the reports show."""
-
-from __future__ import annotations
+"""`assess`, which scores a model on its training and test records."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -49,7 +47,7 @@ def assess(
     linear: Model | bool = True,
     **reading: Any,
 ) -> Assessment:
-    """`data` (the training records) and `test` are files, DataFrames or dicts of columns, or lists of them.
+    """Scores a model on its training `data` and on `test`: files, DataFrames, dicts or lists of them.
 
     The first `init` outputs of a record set its state. `linear` is the model to compare with: True fits
     one to `data`. `reading` takes the options of `read_records`, such as `time`.

@@ -1,6 +1,4 @@
-"""Takes a model and its training records; gives the linear model that it has to beat."""
-
-from __future__ import annotations
+"""Fits the linear state-space model that a nonlinear one has to beat."""
 
 from collections.abc import Sequence
 
@@ -18,7 +16,7 @@ _MOST_STATES = 12
 def linear_model(
     model: Model, records: Sequence[Record], time_limit: float | None = None, threads: int | None = None
 ) -> Model | None:
-    """It has the model's `nx`, if there is one. A model that is itself the linear one gets None."""
+    """Fits the baseline, with the model's `nx` if it has one. The linear model itself gets None."""
     if _is_baseline(model.spec):
         return None
     states = model.spec.sizes.get("nx", 0)
@@ -30,6 +28,6 @@ def linear_model(
 
 
 def _is_baseline(spec: Spec) -> bool:
-    """By its equations, since an edited copy keeps its name. Those of a series also define its input."""
+    """Judges by the equations, since an edited copy keeps its name. A series' also define its input."""
     own = [e.text for e in spec.equations if not e.text.startswith(("target(", "concat(target("))]
     return sorted(own) == sorted(e.text for e in load("linear").equations) and not spec.losses

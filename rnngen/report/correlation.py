@@ -1,6 +1,4 @@
-"""Takes residuals and an input; gives their correlations, with a 99 % confidence band."""
-
-from __future__ import annotations
+"""Residual analysis: whiteness and independence of the input, with 99 % confidence bands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +23,7 @@ class Correlation:
 
 
 def autocorrelation(residuals: Array, lengths: Sequence[int]) -> Correlation | None:
-    """None if the residuals are too few, constant or not finite. NaN is a missing sample."""
+    """The residuals' autocorrelation; None if they are too few, constant or infinite. NaN is missing."""
     most, count = _most_lags(lengths), np.count_nonzero(~np.isnan(residuals))
     if (spectrum := _spectrum(residuals, lengths)) is None:
         return None
@@ -34,7 +32,7 @@ def autocorrelation(residuals: Array, lengths: Sequence[int]) -> Correlation | N
 
 
 def cross_correlation(residuals: Array, u: Array, lengths: Sequence[int]) -> Correlation | None:
-    """At a positive lag, the input comes before the residual."""
+    """The residuals' correlation with an input, which comes first at a positive lag."""
     most, count = _most_lags(lengths), np.count_nonzero(~np.isnan(residuals))
     ours, theirs = _spectrum(residuals, lengths), _spectrum(u, lengths)
     if ours is None or theirs is None:
@@ -53,7 +51,7 @@ def _most_lags(lengths: Sequence[int]) -> int:
 
 
 def _spectrum(signal: Array, lengths: Sequence[int]) -> Array | None:
-    """Of the signal with no mean and unit energy, and with zeros that keep the records apart."""
+    """The FFT of the signal with no mean and unit energy, padded to keep the records apart."""
     present = ~np.isnan(signal)
     if present.sum() < 8 or not _most_lags(lengths):
         return None

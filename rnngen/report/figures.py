@@ -1,9 +1,7 @@
-"""Takes signals; gives each plot as an SVG image in a data URL.
+"""The report's plots, each an SVG image in a data URL.
 
 No text of the user's is drawn: names stay in the page around the plots, where they are only ever text.
 """
-
-from __future__ import annotations
 
 import base64
 import io
@@ -63,7 +61,7 @@ def overview(comparison: Comparison, column: int) -> str:
         residuals.insert(0, ("linear", theirs, 0.7))
     for role, values, width in residuals:
         _trace(bottom, 0, values, COLOURS[role], width)
-    _frame(bottom, residuals[-1][1], residuals[0][1])
+    _limit_y_axis(bottom, residuals[-1][1], residuals[0][1])
     for boundary in np.cumsum(comparison.lengths)[:-1] if len(comparison.lengths) <= 50 else ():
         top.axvline(boundary + 0.5, color=_INK, linewidth=0.6, linestyle=":")
     top.set(ylabel="output")
@@ -129,7 +127,7 @@ def _outputs(axes: Axes, comparison: Comparison, column: int, rows: slice) -> No
     if len(y) <= MOST_POINTS and len(lone := np.flatnonzero(gaps[:-2] & ~gaps[1:-1] & gaps[2:])):
         axes.plot(rows.start + 1 + lone, y[lone], ".", color=COLOURS["measured"])
     _trace(axes, rows.start, predicted, COLOURS["model"], 1.0)
-    _frame(axes, y, predicted)
+    _limit_y_axis(axes, y, predicted)
 
 
 def _trace(axes: Axes, first: int, values: Array, colour: str, width: float) -> None:
@@ -143,7 +141,7 @@ def _trace(axes: Axes, first: int, values: Array, colour: str, width: float) -> 
     axes.fill_between(middles, low, high, color=colour, linewidth=0.7 * width)
 
 
-def _frame(axes: Axes, main: Array, other: Array) -> None:
+def _limit_y_axis(axes: Axes, main: Array, other: Array) -> None:
     """A signal that runs away must not flatten the one that matters."""
     main, other = (values[~np.isnan(_drawable(values))] for values in (main, other))
     if len(main) and len(other) and (span := np.ptp(main)):

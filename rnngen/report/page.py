@@ -1,6 +1,4 @@
-"""Takes a model and its comparisons; gives one HTML page that needs no network and no script."""
-
-from __future__ import annotations
+"""The report as one HTML page that needs no network and no script."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,7 +38,7 @@ def render(
         description=tables.description(model),
         training_note=tables.training_note(model),
         warnings=tables.warnings(model, comparisons),
-        scores=tables.score_grid(model, comparisons),
+        scores=tables.score_table(model, comparisons),
         scoring_note=tables.scoring_note(comparisons, linear),
         tested=bool(tests),
         sections=sections,
@@ -48,8 +46,8 @@ def render(
         inputs_left_out=max(len(model.input_names) - _MOST_INPUTS, 0),
         curve=curve,
         validated=history and np.isfinite(history.validation_history).any(),
-        search=tables.search_grid(model),
-        parameters=tables.parameter_grid(model),
+        search=tables.search_table(model),
+        parameters=tables.parameter_table(model),
         matrices=_matrices(model),
     )
     # A file's name may hold bytes that are no text.

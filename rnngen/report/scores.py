@@ -1,9 +1,7 @@
-"""Takes a model and records; gives its outputs beside the measured ones, and their scores.
+"""Runs a model on records, and scores its outputs against the measured ones.
 
 The rule: run freely from all of the input and the first few measured outputs, and score the samples after.
 """
-
-from __future__ import annotations
 
 import os
 from collections.abc import Sequence
@@ -37,7 +35,7 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Records end to end. `y` is NaN where it is missing, or its weight is zero."""
+    """Measured and predicted outputs, records end to end. `y` is NaN if missing or of weight zero."""
 
     name: str
     one_step: bool
@@ -84,7 +82,7 @@ def usual_init(samples: int) -> int:
 
 
 def inits_for(records: Sequence[Record], init: int | None) -> list[int]:
-    """A record that is too short for `init` gets the usual number."""
+    """How many first outputs set each record's state. One too short for `init` gets the usual number."""
     return [usual_init(len(r.u)) if init is None or init >= len(r.u) else init for r in records]
 
 
@@ -98,7 +96,7 @@ def require_samples_after(init: int, records: Sequence[Record]) -> None:
 
 
 def conformed(record: Record, inputs: Sequence[str], outputs: Sequence[str], step: float | None) -> Record:
-    """With its columns in the order of these names. It must fit them, and this time step."""
+    """The record with its columns in the order of these names. It must fit them, and this time step."""
     found = len(record.input_names), len(outputs if record.y is None else record.output_names)
     if found != (len(inputs), len(outputs)):
         raise DataError(
@@ -110,7 +108,7 @@ def conformed(record: Record, inputs: Sequence[str], outputs: Sequence[str], ste
 
 
 def short_name(record: Record) -> str:
-    """A report is passed on, and need not show where its files are kept."""
+    """The file's name without its folder, since a report is passed on."""
     return os.path.basename(record.origin)
 
 

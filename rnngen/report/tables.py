@@ -1,6 +1,4 @@
-"""Takes a model and its comparisons; gives the tables and sentences that the terminal and the page share."""
-
-from __future__ import annotations
+"""The tables and sentences that the terminal's report and the HTML page share."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +22,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Grid:
+class ReportTable:
     """The first `labels` columns hold words, and the others numbers."""
 
     header: list[str]
@@ -37,7 +35,7 @@ def title(comparison: Comparison, model: Model) -> str:
     return comparison.name + mode
 
 
-def score_grid(model: Model, comparisons: Sequence[Comparison]) -> Grid:
+def score_table(model: Model, comparisons: Sequence[Comparison]) -> ReportTable:
     beside = any(comparison.linear is not None for comparison in comparisons)
     header = ["record", "output", "RMSE", "NRMSE", "fit %"]
     rows = [
@@ -46,7 +44,7 @@ def score_grid(model: Model, comparisons: Sequence[Comparison]) -> Grid:
         for comparison in comparisons
         for column, name in enumerate(model.output_names)
     ]
-    return Grid(header + ["linear RMSE", "linear NRMSE", "linear fit %"] * beside, rows, 2)
+    return ReportTable(header + ["linear RMSE", "linear NRMSE", "linear fit %"] * beside, rows, 2)
 
 
 def score_cells(scores: Scores | None, column: int) -> list[str]:
@@ -93,7 +91,7 @@ def training_note(model: Model) -> str:
     )
 
 
-def search_grid(model: Model) -> Grid | None:
+def search_table(model: Model) -> ReportTable | None:
     trials = model.training.search if model.training else ()
     if len(trials) < 2:
         return None
@@ -105,10 +103,10 @@ def search_grid(model: Model) -> Grid | None:
         ]
         for sizes, error in trials
     ]
-    return Grid(["sizes", "", "validation error (scaled)"], rows, 2)
+    return ReportTable(["sizes", "", "validation error (scaled)"], rows, 2)
 
 
-def parameter_grid(model: Model) -> Grid | None:
+def parameter_table(model: Model) -> ReportTable | None:
     """A grey box's parameters, an entry a row."""
     if not model.spec.physical:
         return None
@@ -122,11 +120,11 @@ def parameter_grid(model: Model) -> Grid | None:
             value = float(values[parameter.name][index])
             error = math.nan if errors is None else float(errors[parameter.name][index])
             label = parameter.name + (str(list(index)) if index else "")
-            rows.append([label, f"{value:.6g}", *_certainty(parameter, value, error)])
-    return Grid(["parameter", "value", "standard error", "remark"], rows, 1)
+            rows.append([label, f"{value:.6g}", *_error_cells(parameter, value, error)])
+    return ReportTable(["parameter", "value", "standard error", "remark"], rows, 1)
 
 
-def _certainty(parameter: Parameter, value: float, error: float) -> list[str]:
+def _error_cells(parameter: Parameter, value: float, error: float) -> list[str]:
     if parameter.fixed:
         return ["-", "fixed"]
     shown = "-" if math.isnan(error) else "unknown" if math.isinf(error) else f"{error:.2g}"

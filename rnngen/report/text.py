@@ -1,6 +1,4 @@
-"""Takes a model and its comparisons; gives the report for a terminal."""
-
-from __future__ import annotations
+"""The report as text for a terminal."""
 
 from collections.abc import Sequence
 
@@ -13,29 +11,26 @@ from rnngen.report.scores import Comparison
 def summary(model: Model, linear: Model | None, comparisons: Sequence[Comparison]) -> str:
     opening = [f"{model.spec.name}: {tables.description(model)}", tables.training_note(model)]
     blocks = [
-        opening,
-        _lines(tables.search_grid(model)),
-        _score_lines(model, linear, comparisons),
-        _lines(tables.parameter_grid(model)),
-        [f"Warning: {warning}" for warning in tables.warnings(model, comparisons)],
+        _joined(opening),
+        _joined(_lines(tables.search_table(model))),
+        scores(model, comparisons, linear),
+        _joined(_lines(tables.parameter_table(model))),
+        _joined([f"Warning: {warning}" for warning in tables.warnings(model, comparisons)]),
     ]
-    return "\n\n".join(_joined(block) for block in blocks if block)
+    return "\n\n".join(filter(None, blocks))
 
 
-def scores(model: Model, comparison: Comparison) -> str:
-    return _joined(_score_lines(model, None, [comparison]))
+def scores(model: Model, comparisons: Sequence[Comparison], linear: Model | None = None) -> str:
+    table = tables.score_table(model, comparisons)
+    return _joined([*_lines(table), tables.scoring_note(comparisons, linear)])
 
 
-def _score_lines(model: Model, linear: Model | None, comparisons: Sequence[Comparison]) -> list[str]:
-    return [*_lines(tables.score_grid(model, comparisons)), tables.scoring_note(comparisons, linear)]
-
-
-def _lines(grid: tables.Grid | None) -> list[str]:
-    if grid is None:
+def _lines(table: tables.ReportTable | None) -> list[str]:
+    if table is None:
         return []
-    rows = [grid.header, *grid.rows]
+    rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = "<" * grid.labels + ">" * (len(widths) - grid.labels)
+    sides = "<" * table.labels + ">" * (len(widths) - table.labels)
     return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows]
 
 

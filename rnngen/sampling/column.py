@@ -1,7 +1,5 @@
 """Which of a table's columns holds the time, in what unit, and how it is read."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -89,7 +87,7 @@ def find_clock(table: Columnar, taken: Sequence[int]) -> Clock:
     """The surest and then the finest column that holds stamps, or numbers under a label for time."""
     ranks: dict[int, tuple[bool, int]] = {}
     dates, unread = [], []
-    for n in _beside(table, taken):
+    for n in _sibling_columns(table, taken):
         name, *below = table.captions(n)
         name = name.removeprefix(_struct(name))
         sure = bool(_TIME.fullmatch(name))
@@ -155,7 +153,7 @@ def is_steady(values: Sequence[str], falling: bool = True) -> bool:
     return bool(signs.sum() >= len(signs) / 2 and (signs < 0).sum() <= max(len(signs) / 50, len(signs) > 30))
 
 
-def _beside(table: Columnar, taken: Sequence[int]) -> list[int]:
+def _sibling_columns(table: Columnar, taken: Sequence[int]) -> list[int]:
     """The other columns of the same rows: among variables, those of one length and in no other struct."""
     others, own = sorted({*range(len(table.labels))} - {*taken}), (taken or [0])[0]
     if not table.lengths:

@@ -1,7 +1,5 @@
 """Lays a source's rows out in time: short gaps are bridged, and long ones split the record."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,11 +13,15 @@ from rnngen.sampling.grid import LONGEST_GAP, NO_TIME, Grid, grid_of
 from rnngen.sampling.rates import same_rate
 from rnngen.sampling.record import Floats, Integers, Record
 
-Place = Callable[[int], str]
+RowLocator = Callable[[int], str]
 
 
 def laid_out(
-    source: Record, times: Floats | None, place: Place, bridge: bool = True, expected: float | None = None
+    source: Record,
+    times: Floats | None,
+    place: RowLocator,
+    bridge: bool = True,
+    expected: float | None = None,
 ) -> list[Record]:
     """The records in a source whose rows may be out of order, missing, or short of inputs.
 
@@ -58,7 +60,7 @@ def laid_out(
 
 
 def _grid(
-    source: Record, times: Floats, blank: NDArray[np.bool_], place: Place, expected: float | None
+    source: Record, times: Floats, blank: NDArray[np.bool_], place: RowLocator, expected: float | None
 ) -> tuple[Integers, Grid]:
     """The rows that are samples, and their grid. A logger may note events between them, in blank rows."""
     u, y = source.u, source.y
@@ -86,7 +88,7 @@ def _row(record: Record, sample: int) -> int:
     return sample if record.rows is None else int(record.rows[sample:][record.rows[sample:] >= 0][0])
 
 
-def _report_layout(records: list[Record], place: Place) -> None:
+def _report_layout(records: list[Record], place: RowLocator) -> None:
     gaps = [(r, lost) for r in records if r.rows is not None and (lost := np.flatnonzero(r.rows < 0)).size]
     if gaps:
         count, first = sum(len(lost) for _, lost in gaps), _row(gaps[0][0], gaps[0][1][0])
@@ -98,7 +100,7 @@ def _report_layout(records: list[Record], place: Place) -> None:
         )
 
 
-def _bridged(records: list[Record], place: Place) -> list[Record]:
+def _bridged(records: list[Record], place: RowLocator) -> list[Record]:
     """Fills each missing input with its best estimate from the values on either side.
 
     Treating the input as a first-order Markov process gives a straight line for a smooth signal and the mean
@@ -112,7 +114,7 @@ def _bridged(records: list[Record], place: Place) -> list[Record]:
         if not any(hole[:, column].any() for hole in holes):
             continue
         whole = np.concatenate([record.u[:, column] for record in records])
-        mean, correlation, stepwise = _character(whole)
+        mean, correlation, stepwise = _markov_statistics(whole)
         for record, hole, u in zip(records, holes, filled, strict=True):
             known, missing = np.flatnonzero(~hole[:, column]), np.flatnonzero(hole[:, column])
             edges = np.concatenate([[-1], known, [len(u)]])
@@ -126,9 +128,8 @@ def _bridged(records: list[Record], place: Place) -> list[Record]:
             before, after = known[np.maximum(at - 1, 0)], known[np.minimum(at, len(known) - 1)]
             a, b = u[before, column], u[after, column]
             p, q = correlation ** np.abs(missing - before), correlation ** np.abs(after - missing)
-            estimate = mean + (p * (1 - q * q) * (a - mean) + q * (1 - p * p) * (b - mean)) / (
-                1 - (p * q) ** 2
-            )
+            pull = p * (1 - q * q) * (a - mean) + q * (1 - p * p) * (b - mean)
+            estimate = mean + pull / (1 - (p * q) ** 2)
             u[missing, column] = np.where((before == after) | (stepwise & (a == b)), a, estimate)
     first = next(_row(r, int(h.any(axis=1).argmax())) for r, h in zip(records, holes, strict=True) if h.any())
     count = sum(int(hole.sum()) for hole in holes)
@@ -137,14 +138,14 @@ def _bridged(records: list[Record], place: Place) -> list[Record]:
 
 
 def held(rows: Floats) -> Floats:
-    """With each NaN replaced by the last known value above it, if there is one."""
+    """Fills each NaN with the last known value above it, if there is one."""
     if not np.count_nonzero(missing := np.isnan(rows)):
         return rows
     known = np.where(missing, 0, np.arange(len(rows))[:, None])
     return np.take_along_axis(rows, np.maximum.accumulate(known), axis=0)
 
 
-def _character(signal: Floats) -> tuple[float, float, bool]:
+def _markov_statistics(signal: Floats) -> tuple[float, float, bool]:
     """The mean, the correlation of neighbouring samples, and whether most repeat the one before."""
     known, changes = signal[~np.isnan(signal)], np.diff(signal)
     changes = changes[~np.isnan(changes)]

@@ -1,7 +1,5 @@
 """The even grid of sampling instants behind a log's time stamps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -34,7 +32,7 @@ class _OffGrid(Exception):
 def grid_of(
     times: Floats, place: Callable[[int], str], expected: float | None = None, signal: Floats | None = None
 ) -> Grid:
-    """Jitter passes, and a step of several samples is a gap. Anything else is an error that names the row.
+    """Fits an even grid to time stamps with jitter and gaps. Any other step is an error at its row.
 
     A few rows cannot show their own step, and go by the `expected` one if they fit it. A measured
     `signal`, with a value for each row, can tell lost rows from rounded stamps.
@@ -51,12 +49,14 @@ def grid_of(
     elif np.ptp(steps) < 0.05 * steps.min() or _are_rounded(steps, None if signal is None else signal[order]):
         step, error = float(steps.mean()), float(np.ptp(steps)) / len(steps)
         if not (expected and len(steps) < LONGEST_GAP):
-            return Grid(order, _simplest(step, error), error)  # forwards or backwards, it is its own inverse
+            return Grid(order, _roundest(step, error), error)  # forwards or backwards, it is its own inverse
     positive = steps[steps > 0]
     # Where most rows are lost, the usual step spans several samples. Rows out of order get no such benefit.
     shares = [0.5] if backward.size else [0.5, 0.1, 0.01]
     guesses = np.quantile(positive, shares, method="lower").tolist() if positive.size else []
-    guesses[:2] = sorted(guesses[:2], key=lambda guess: -round(abs(_turns(steps[:10_000], guess).mean()), 1))
+    guesses[:2] = sorted(
+        guesses[:2], key=lambda guess: -round(abs(_phasors(steps[:10_000], guess).mean()), 1)
+    )
     guesses[:0] = [expected] if expected and len(steps) < LONGEST_GAP else []
     faults = []
     for guess in dict.fromkeys(guesses):
@@ -71,7 +71,7 @@ def grid_of(
                 break
             slots = np.zeros(len(times), np.int64)
             slots[order[1:]] = np.cumsum(np.minimum(counts, _ENDLESS).astype(np.int64))
-            return Grid(slots, _simplest(step, error), error)
+            return Grid(slots, _roundest(step, error), error)
     fault, usual = faults[0] if faults else (0, 0)
     if backward.size:
         cause = "the time goes back, as when the clocks change. Log in UTC, or split the file there. "
@@ -121,21 +121,21 @@ def _jittered(steps: Floats, step: float) -> tuple[Floats, float, float]:
 
 
 def _by_phase(steps: Floats, step: float) -> Floats | None:
-    """For stamps that scatter around a steady clock's ticks. None if they do not."""
+    """Counts the samples in each step, if the stamps scatter around a steady clock's ticks."""
     from scipy.ndimage import uniform_filter1d
 
     if not (short := steps < (LONGEST_GAP + 1.5) * step).any():
         return None
     for _ in range(3):
-        step *= 1 + np.angle(_turns(steps[short], step).mean()) / (2 * np.pi) * step / steps[short].mean()
+        step *= 1 + np.angle(_phasors(steps[short], step).mean()) / (2 * np.pi) * step / steps[short].mean()
     times = np.cumsum(np.r_[0, steps])
-    phase = uniform_filter1d(_turns(times, step), 31, mode="reflect")
+    phase = uniform_filter1d(_phasors(times, step), 31, mode="reflect")
     counts = np.diff(np.round(times / step - np.unwrap(np.angle(phase)) / (2 * np.pi)))
     return counts if counts.min() > 0 and np.abs(phase).mean() > 0.5 and np.abs(phase).min() > 0.15 else None
 
 
 def _by_steps(steps: Floats, step: float) -> Floats:
-    """For a logger that waits a while after each sample, or whose stamps are sometimes late."""
+    """Counts the samples in each step, if the logger waits after each sample or stamps some late."""
     from scipy.ndimage import median_filter
 
     for _ in range(2):
@@ -160,13 +160,13 @@ def _by_steps(steps: Floats, step: float) -> Floats:
     return np.asarray(counts)
 
 
-def _turns(times: Floats, step: float) -> NDArray[np.complex128]:
+def _phasors(times: Floats, step: float) -> NDArray[np.complex128]:
     """Unit vectors, which all point one way if the times lie on a grid of this step."""
     return np.asarray(np.exp(2j * np.pi * (times / step % 1)))
 
 
 def _coarse(steps: Floats, tick: float) -> tuple[Floats, float, float]:
-    """The same, where the clock ticks more slowly than the samples come."""
+    """As `_jittered`, for a clock that ticks more slowly than the samples come."""
     ticks = np.flatnonzero(steps)
     gap = steps[ticks] > 1.5 * tick
     sizes = np.diff([-1, *ticks, len(steps)])
@@ -178,20 +178,19 @@ def _coarse(steps: Floats, tick: float) -> tuple[Floats, float, float]:
         raise _OffGrid(int([0, *ticks + 1][faulty.argmax()]) % len(steps))
     step = float(steps[ticks][~gap].mean() / sizes[whole].mean())
     lost = np.zeros(len(steps))
-    lost[ticks[gap]] = (steps[ticks[gap]] - tick) / step + np.maximum(2 * usual - sizes[:-1] - sizes[1:], 0)[
-        gap
-    ]
+    shortfall = np.maximum(2 * usual - sizes[:-1] - sizes[1:], 0)  # in the ticks on either side
+    lost[ticks[gap]] = (steps[ticks[gap]] - tick) / step + shortfall[gap]
     return 1 + lost.round(), step, step * float(np.ptp(sizes[whole]) / sizes[whole].sum())
 
 
 def _window_sums(values: NDArray[Any], width: int) -> Floats:
-    """Of the values up to each one."""
+    """The moving sum of the last `width` values."""
     sums = np.cumsum(values, dtype=np.float64)
     sums[width:] -= sums[:-width].copy()
     return sums
 
 
-def _simplest(step: float, error: float) -> float:
+def _roundest(step: float, error: float) -> float:
     """The step or rate with the fewest digits that the stamps allow: 0.1, and not 0.10000003."""
     for digits in range(1, 10):
         for rounded in (float(f"{step:.{digits}g}"), 1 / float(f"{1 / step:.{digits}g}")):

@@ -1,7 +1,5 @@
 """Follows the time stamps of a stream, whose rows cannot be sorted or seen in advance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -29,17 +27,17 @@ class StreamFollower:
         self._known = self._warned = False
 
     def follow(self, piece: Record, times: Floats, place: Callable[[int], str]) -> Record:
-        """`times` holds the clock's columns."""
+        """The piece with its lost rows put back as missing. `times` holds the clock's columns."""
         past = np.concatenate([times[:1] if self._last_time is None else self._last_time, times])
         if (seconds := self._clock.times(past)) is not None:
             steps = np.diff(seconds)
             steps[0] = np.nan if self._last_time is None else steps[0]
             self._last_time = times[-1:]
-            piece = self._spread(piece, steps, place)
+            piece = self._with_lost_rows(piece, steps, place)
         return piece if self._input_gaps else self._held(piece, place)
 
     def _held(self, piece: Record, place: Callable[[int], str]) -> Record:
-        """With the last known value for each missing input, since the next has not come."""
+        """Holds the last known value of each missing input, since the next has not come."""
         u = np.concatenate([piece.u[:1] if self._last_input is None else self._last_input, piece.u])
         if (missing := np.isnan(u)).any():
             if missing[0].any():
@@ -49,7 +47,7 @@ class StreamFollower:
         self._last_input = u[-1:]
         return replace(piece, u=u[1:])
 
-    def _spread(self, piece: Record, steps: Floats, place: Callable[[int], str]) -> Record:
+    def _with_lost_rows(self, piece: Record, steps: Floats, place: Callable[[int], str]) -> Record:
         if (backward := steps < 0).any():
             raise DataError(
                 f"{place(int(backward.argmax()))}: the time goes back. Send the oldest first. {NO_TIME}"
@@ -60,7 +58,7 @@ class StreamFollower:
             if len(self._recent) == _STEPS_FOR_A_RATE or (
                 len(self._recent) == _FIRST_STEPS and not self._known
             ):
-                usual[row:] = self._step = self._measured(place(row))
+                usual[row:] = self._step = self._estimate_step(place(row))
         piece = replace(piece, sample_time=self._sample_time or piece.sample_time)
         # Nothing shows yet whether a late row will be made up for, so a gap must be nearly a whole step.
         spans = steps / np.where(usual > 0, usual, np.nan)
@@ -74,7 +72,7 @@ class StreamFollower:
         rows[np.cumsum(lost + 1) - 1] = np.arange(len(lost))
         return piece.rearranged(rows)
 
-    def _measured(self, place: str) -> float:
+    def _estimate_step(self, place: str) -> float:
         """The step that gaps are judged by: 0 for a clock that ticks more slowly than the samples come."""
         steps, median = np.array(self._recent), float(np.median(self._recent))
         if len(steps) < _STEPS_FOR_A_RATE:

@@ -1,7 +1,5 @@
 """Reconciles the sample time that data shows with the one that a model, a spec or the user states."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
@@ -14,7 +12,7 @@ from rnngen.sampling.record import Floats, Record
 
 
 def same_rate(first: float, second: float) -> bool:
-    """Two runs of one logger differ a little."""
+    """Whether two sample times agree, given that two runs of one logger differ a little."""
     return math.isclose(first, second, rel_tol=0.01)
 
 
@@ -34,7 +32,7 @@ def common_rate(records: Sequence[Record]) -> Record | None:
 
 
 def chosen_sample_time(record: Record | None, given: float | None, specs_own: float | None) -> float | None:
-    """The user's must fit the data, in some unit of time. The data's overrides the spec's."""
+    """Chooses the sample time. The user's must fit the data in some unit; the data's beats the spec's."""
     if record is None or not (step := record.sample_time):
         return given
     unit = record.time_unit
@@ -60,7 +58,7 @@ def chosen_sample_time(record: Record | None, given: float | None, specs_own: fl
 
 
 def wav_rate(path: object, sample_time: float | None) -> int:
-    """A WAV file holds a whole rate, so any other sample time would come back changed."""
+    """The rate for a WAV file. It must be whole, or the sample time would come back changed."""
     rate = round(1 / sample_time) if sample_time and sample_time >= 1e-9 else 0
     if abs(rate * (sample_time or 0) - 1) > 1e-5:
         raise DataError(

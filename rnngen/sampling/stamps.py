@@ -1,7 +1,5 @@
 """Dates and times of day, as loggers write them, turned into seconds."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -66,7 +64,7 @@ class StampParser:
         for date in dict.fromkeys(dates):
             if date not in self._dates:
                 try:
-                    self._readings.append(_all_ways(date))
+                    self._readings.append(_in_each_date_order(date))
                 except (ValueError, OverflowError):
                     row = dates.index(date)
                     raise DataError(f"{place(row)}: {cells[row].strip()[:60]!r} is not a time.") from None
@@ -76,7 +74,7 @@ class StampParser:
         return np.column_stack([numbers, signs * (3600 * hours + 60 * minutes + seconds + fraction)])
 
     def seconds(self, parsed: Floats) -> Floats:
-        """Since the first date. Of month, day and year first, the reading that skips least is taken."""
+        """The seconds since the first date. Of month, day and year first, the order that skips least wins."""
         readings = np.array(self._readings).T
         known = readings[:, ~np.isnan(readings).all(axis=0)]
         skips = np.nan_to_num(np.abs(np.diff(known)).max(axis=1, initial=0), nan=np.inf)
@@ -84,14 +82,13 @@ class StampParser:
         dates = readings[skips.argmin()] - (known[skips.argmin(), 0] if known.size else 0)
         seconds: Floats = dates[parsed[:, 0].astype(int)] + parsed[:, 1]
         present = ~np.isnan(seconds)
-        if (
-            not known.any() and 0 <= parsed[:, 1].min() <= parsed[:, 1].max() < self._period
-        ):  # a clock with no date starts again
+        # A clock with no date starts again.
+        if not known.any() and 0 <= parsed[:, 1].min() <= parsed[:, 1].max() < self._period:
             seconds[present] = np.unwrap(seconds[present], period=self._period)
         return seconds
 
 
-def _all_ways(date: str) -> tuple[float, ...]:
+def _in_each_date_order(date: str) -> tuple[float, ...]:
     from dateutil.parser import parse
 
     date = re.sub(r"(?<=\d)[T_, ]+(?=00:00)", " ", " ".join(date.strip("[] ").split())).replace("_", " ")

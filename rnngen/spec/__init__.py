@@ -1,37 +1,14 @@
-"""The spec language: takes a built-in's name, a path or TOML text, and gives a checked `Spec`."""
+"""The spec language: reads a model's equations from TOML, and checks them."""
 
 from collections.abc import Mapping
 from os import PathLike
 
 from rnngen.spec.assemble import assemble
 from rnngen.spec.document import Document
-from rnngen.spec.model import (
-    PRIMITIVES,
-    Call,
-    Concat,
-    Equation,
-    Expr,
-    Memory,
-    Name,
-    Number,
-    Parameter,
-    Product,
-    Reshape,
-    Select,
-    Shape,
-    Spec,
-    Sum,
-    Taps,
-    Target,
-    Transpose,
-)
+from rnngen.spec.model import Spec
 from rnngen.spec.source import builtin_names, source_of
 
-__all__ = [
-    "PRIMITIVES", "Call", "Concat", "Equation", "Expr", "Memory", "Name", "Number", "Parameter", "Product",
-    "Reshape", "Select", "Shape", "Spec", "Sum", "Taps", "Target", "Transpose",
-    "builtin_names", "load", "parse", "source_of",
-]  # fmt: skip
+__all__ = ["Spec", "builtin_names", "load", "parse", "source_of"]
 
 
 def load(

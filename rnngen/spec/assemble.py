@@ -1,4 +1,4 @@
-"""Takes a document, reads its tables in the order that they depend on one another, and gives the `Spec`."""
+"""Builds the `Spec` from a document's tables, in the order that they depend on one another."""
 
 import re
 from collections.abc import Mapping
@@ -10,11 +10,11 @@ from rnngen.errors import SpecError
 from rnngen.spec import limits
 from rnngen.spec.declarations import read_functions, read_numbers
 from rnngen.spec.document import Document
+from rnngen.spec.equations import EquationSystem
 from rnngen.spec.expand import Expander
 from rnngen.spec.model import NAME_PATTERN, Spec
 from rnngen.spec.parameters import read_parameters
 from rnngen.spec.scope import Scope
-from rnngen.spec.signals import Signals
 
 
 def assemble(document: Document, overrides: Mapping[str, int], sample_time: float | None) -> Spec:
@@ -26,18 +26,18 @@ def assemble(document: Document, overrides: Mapping[str, int], sample_time: floa
     read_functions(document, scope)
     sizes = read_numbers(document, overrides, expander)
     parameters = read_parameters(document, expander)
-    signals = Signals(document, expander, _substeps(document, expander))
+    system = EquationSystem(document, expander, _substeps(document, expander))
     return Spec(
         name=name,
         description=description,
         source=document.text,
         sizes=sizes,
-        inputs=signals.inputs,
-        outputs=signals.outputs,
+        inputs=system.inputs,
+        outputs=system.outputs,
         parameters=parameters,
-        equations=signals.equations,
-        memories=signals.memories,
-        losses=signals.losses,
+        equations=system.equations,
+        memories=system.memories,
+        losses=system.losses,
         sample_time=scope.sample_time,
         physical=physical,
         notes=tuple(expander.notes.values()),
@@ -47,7 +47,7 @@ def assemble(document: Document, overrides: Mapping[str, int], sample_time: floa
 def _setting(document: Document, key: str, default: object, kind: str) -> Any:
     value = document.root.get(key, default)
     if type(value) is not type(default):
-        raise document.place(key).error(f"{key} must be {kind}.")
+        raise document.location(key).error(f"{key} must be {kind}.")
     return value
 
 
@@ -55,7 +55,7 @@ def _name(document: Document) -> str:
     stem = PurePath(re.sub(r"(?i)(?<=\.toml)\.txt$", "", document.origin)).stem
     name: str = _setting(document, "name", _identifier(stem), "text in quotes")
     if not re.fullmatch(NAME_PATTERN, name):
-        raise document.place("name").error(
+        raise document.location("name").error(
             "the name becomes a file name and a prefix in C, so it is a letter, then up to 63 letters, "
             f'digits and _. Write name = "{_identifier(name)}".'
         )
@@ -73,7 +73,7 @@ def _sample_time(document: Document, given: object) -> float | None:
 
     own = document.root.get("sample_time")
     if own is not None and not valid(own):
-        raise document.place("sample_time").error("sample_time must be a positive number, without quotes.")
+        raise document.location("sample_time").error("sample_time must be a positive number, without quotes.")
     if given is not None and not valid(given):
         raise SpecError(f"{document.origin}: the sample time must be a positive number.")
     chosen: Any = own if given is None else given
@@ -81,9 +81,9 @@ def _sample_time(document: Document, given: object) -> float | None:
 
 
 def _substeps(document: Document, expander: Expander) -> int:
-    place = document.place("substeps")
-    with place:
+    location = document.location("substeps")
+    with location:
         substeps = expander.count(document.root.get("substeps", 1), {}, "substeps")
     if not 1 <= substeps <= limits.SUBSTEPS:
-        raise place.error(f"substeps must be from 1 to the limit of {limits.SUBSTEPS}.")
+        raise location.error(f"substeps must be from 1 to the limit of {limits.SUBSTEPS}.")
     return substeps

@@ -1,4 +1,4 @@
-"""Takes the equations `der(x)`, and gives the equations of classical Runge-Kutta steps that end in `x(k+1)`.
+"""Discretises the equations `der(x)` by the classical Runge-Kutta method (RK4).
 
 Inputs, targets and delayed values are held over the sample.
 """
@@ -8,19 +8,18 @@ from dataclasses import replace
 from functools import partial
 
 from rnngen.spec.algebra import call, number
-from rnngen.spec.definition import Definition
+from rnngen.spec.deferred import DeferredExpr, Definition, SignalRef, apply
 from rnngen.spec.graph import needs_first
 from rnngen.spec.limits import Budget
 from rnngen.spec.model import Expr
-from rnngen.spec.recipe import Recipe, Reference, apply
 from rnngen.spec.scope import next_of, rate_of
 
 
 def integrate(
     states: Sequence[str], definitions: Mapping[str, Definition], step: float, substeps: int, budget: Budget
 ) -> dict[str, Definition]:
-    """`definitions` must be free of loops. Stage 1 is the spec's own equations, at the present state."""
-    moving = _moving(states, definitions)
+    """The equations of the stages, which end in `x(k+1)`. Stage 1 is `definitions`, free of cycles."""
+    dependent = _state_dependent(states, definitions)
     added: dict[str, Definition] = {}
 
     def at(name: str, stage: int) -> str:
@@ -40,14 +39,16 @@ def integrate(
                 length = step if stage == start + 3 else step / 2
                 build = partial(_advance, length)
                 text = f"{at(state, start)} + {length:g} * {rates[0]}"
-            recipe = Recipe(apply(build, *map(Reference, (at(state, start), *rates))))
-            place = definitions[rate_of(state)].place
-            added[next_of(state) if final else at(state, stage)] = Definition(recipe, text, place, state)
+            expression = DeferredExpr(apply(build, *map(SignalRef, (at(state, start), *rates))))
+            location = definitions[rate_of(state)].location
+            added[next_of(state) if final else at(state, stage)] = Definition(
+                expression, text, location, state
+            )
         if not final:
-            renamed = {name: at(name, stage) for name in (*states, *moving)}
-            added |= {renamed[name]: replace(definitions[name], renamed=renamed) for name in moving}
-        with definitions[rate_of(states[0])].place:
-            budget.spend(4 * len(states) + len(moving))
+            renamed = {name: at(name, stage) for name in (*states, *dependent)}
+            added |= {renamed[name]: replace(definitions[name], renamed=renamed) for name in dependent}
+        with definitions[rate_of(states[0])].location:
+            budget.spend(4 * len(states) + len(dependent))
     return added
 
 
@@ -60,7 +61,7 @@ def _combine(step: float, state: Expr, first: Expr, second: Expr, third: Expr, f
     return _advance(step / 6, state, call("add", call("add", first, middle), fourth))
 
 
-def _moving(states: Sequence[str], definitions: Mapping[str, Definition]) -> list[str]:
+def _state_dependent(states: Sequence[str], definitions: Mapping[str, Definition]) -> list[str]:
     """The rates, and the equations on the way to them that change with the states."""
     changing, rates = set(states), dict.fromkeys(map(rate_of, states))
     upcoming = set(map(next_of, states))
@@ -68,17 +69,17 @@ def _moving(states: Sequence[str], definitions: Mapping[str, Definition]) -> lis
     def needs(name: str) -> list[str]:
         return definitions[name].needs() if name in definitions and not name.startswith("target(") else []
 
-    moving = []
+    dependent = []
     for name in needs_first(rates, needs):
         if upcoming.intersection(needs(name)):
-            raise definitions[name].place.error("a rate cannot depend on the next state, a future value.")
+            raise definitions[name].location.error("a rate cannot depend on the next state, a future value.")
         if name in rates or changing.intersection(needs(name)):
-            for read in definitions[name].recipe.references:
+            for read in definitions[name].expression.references:
                 if read.name in changing and read.first == 0 < read.last:
-                    raise definitions[name].place.error(
+                    raise definitions[name].location.error(
                         f"taps from delay 0 would hold '{read.name}' still while it is integrated. "
                         f"Write {read.name} and taps({read.name}, 1, {read.last}) apart."
                     )
             changing.add(name)
-            moving.append(name)
-    return moving
+            dependent.append(name)
+    return dependent

@@ -1,4 +1,4 @@
-"""Takes a document's tables of sizes, constants, functions and signals, and fills the scope from them."""
+"""Reads the tables of sizes, constants, functions and signals into the scope."""
 
 import ast
 import operator
@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from rnngen.errors import SpecError
 from rnngen.spec import algebra, limits, syntax
-from rnngen.spec.document import Document, Place
+from rnngen.spec.document import Document, Location
 from rnngen.spec.expand import Bindings, Expander
-from rnngen.spec.graph import Loop, needs_first
+from rnngen.spec.graph import Cycle, needs_first
 from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
 from rnngen.spec.model import Shape
 from rnngen.spec.scope import Function, Scope
@@ -28,32 +28,34 @@ class Entry:
     timing: Timing
     value: Any
     bound: Bindings
-    place: Place
+    location: Location
     # Under a key of several names, such as "a, b": this name's position, and their number.
     part: tuple[int, int] | None = None
 
 
 def entries(document: Document, table: str, expander: Expander) -> Iterator[Entry]:
-    """Neighbouring keys with the same `for` clause share one loop, which keeps a layer's weights together."""
+    """Lists a table's entries. Neighbours with one `for` clause share a loop, to keep a layer together."""
     keys = []
-    for place, value in document.entries(table):
-        with place:
-            head, clauses = syntax.key(place.key)
-            keys.append(([ast.dump(clause) for clause in clauses], clauses, head, place, value))
+    for location, value in document.entries(table):
+        with location:
+            head, clauses = syntax.key(location.key)
+            keys.append(([ast.dump(clause) for clause in clauses], clauses, head, location, value))
     for _, neighbours in groupby(keys, key=lambda key: key[0]):
         group = list(neighbours)
         with group[0][3]:
             loop = list(expander.members(group[0][1], {}))
         for bound in loop:
-            for _, _, head, place, value in group:
+            for _, _, head, location, value in group:
                 heads = head.elts if isinstance(head, ast.Tuple) and table == "equations" else []
                 for position, member in enumerate(heads or [head]):
-                    with place:
+                    with location:
                         expander.scope.budget.spend(4)
                         name, timing = _defined(member, bound, expander)
                         if timing != "now" and table != "equations":
                             raise Mistake(f"under [{table}], write the plain name '{name}'.")
-                    yield Entry(name, timing, value, bound, place, (position, len(heads)) if heads else None)
+                    yield Entry(
+                        name, timing, value, bound, location, (position, len(heads)) if heads else None
+                    )
 
 
 def _defined(head: ast.expr, bound: Bindings, expander: Expander) -> tuple[str, Timing]:
@@ -75,9 +77,9 @@ def _defined(head: ast.expr, bound: Bindings, expander: Expander) -> tuple[str, 
 
 
 def read_functions(document: Document, scope: Scope) -> None:
-    for place, body in document.entries("functions"):
-        with place:
-            head, clauses = syntax.key(place.key)
+    for location, body in document.entries("functions"):
+        with location:
+            head, clauses = syntax.key(location.key)
             if clauses or not (
                 isinstance(head, ast.Call)
                 and not head.keywords
@@ -87,7 +89,7 @@ def read_functions(document: Document, scope: Scope) -> None:
             name, *arguments = map(syntax.legal_name, syntax.names_in(head))
             if len(set(arguments)) < len(arguments):
                 raise Mistake("two arguments have the same name. Rename one.")
-            scope.declare(name, place)
+            scope.declare(name, location)
             scope.functions[name] = Function(tuple(arguments), syntax.expression(body))
     calls = {
         name: [getattr(node.func, "id", "") for node in ast.walk(function.body) if isinstance(node, ast.Call)]
@@ -97,14 +99,14 @@ def read_functions(document: Document, scope: Scope) -> None:
 
 
 def read_numbers(document: Document, overrides: Mapping[str, int], expander: Expander) -> dict[str, int]:
-    """Evaluates [sizes] and [constants], which may use one another in any order. Gives the sizes."""
+    """Evaluates [sizes] and [constants], which may use one another in any order. Returns the sizes."""
     scope = expander.scope
     trees, sizes = {}, {}
     for table in ("sizes", "constants"):
-        for place, value in document.entries(table):
-            with place:
-                name = syntax.legal_name(place.key)
-                scope.declare(name, place)
+        for location, value in document.entries(table):
+            with location:
+                name = syntax.legal_name(location.key)
+                scope.declare(name, location)
                 trees[name] = syntax.expression(value)
             if table == "sizes":
                 sizes[name] = 0
@@ -117,7 +119,7 @@ def read_numbers(document: Document, overrides: Mapping[str, int], expander: Exp
         ]
     for name in _in_order(uses, scope, "a value cannot depend on itself"):
         if name in trees:
-            with scope.places[name]:
+            with scope.locations[name]:
                 value = expander.term(trees[name], {})
                 if name in sizes:
                     if isinstance(trees[name], ast.Constant) and algebra.real(value, name) % 1:
@@ -130,8 +132,8 @@ def read_numbers(document: Document, overrides: Mapping[str, int], expander: Exp
 def _in_order(uses: Mapping[str, list[str]], scope: Scope, rule: str) -> list[str]:
     try:
         return needs_first(uses, lambda name: [used for used in uses[name] if used in uses])
-    except Loop as loop:
-        raise scope.places[loop.path[0]].error(f"{rule}: {brief(' -> '.join(loop.path))}.") from None
+    except Cycle as loop:
+        raise scope.locations[loop.path[0]].error(f"{rule}: {brief(' -> '.join(loop.path))}.") from None
 
 
 def _checked_overrides(overrides: Mapping[str, int], sizes: Mapping[str, int], origin: str) -> dict[str, int]:
@@ -154,11 +156,11 @@ def _checked_overrides(overrides: Mapping[str, int], sizes: Mapping[str, int], o
     return {name: operator.index(size) for name, size in overrides.items()}
 
 
-def read_shapes(document: Document, table: str, expander: Expander) -> dict[str, tuple[Shape, Place]]:
+def read_shapes(document: Document, table: str, expander: Expander) -> dict[str, tuple[Shape, Location]]:
     """The shapes of the signals under [inputs], [outputs] or [states]."""
     shapes = {}
     for entry in entries(document, table, expander):
-        with entry.place:
+        with entry.location:
             lengths = entry.value if isinstance(entry.value, list) else [entry.value]
             if isinstance(entry.value, dict) or not 1 <= len(lengths) <= 1 + (table == "states"):
                 raise Mistake(
@@ -167,5 +169,5 @@ def read_shapes(document: Document, table: str, expander: Expander) -> dict[str,
             if entry.name in shapes:
                 raise Mistake(f"'{entry.name}' is listed twice. Remove one.")
             shape = tuple(expander.count(n, entry.bound, f"the size of '{entry.name}'") for n in lengths)
-            shapes[entry.name] = algebra.checked(shape), entry.place
+            shapes[entry.name] = algebra.checked(shape), entry.location
     return shapes

@@ -1,4 +1,4 @@
-"""Takes a spec's text, and gives its TOML tables with a way to point at any entry's line."""
+"""A spec's TOML tables, with the file and line of each entry for error messages."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n
 
 
 @dataclass(frozen=True)
-class Place:
-    """An entry of a table, or of the top level if `table` is empty. `with place:` blames it for mistakes."""
+class Location:
+    """An entry of a table, or of the top level if `table` is empty. `with` blames it for mistakes."""
 
     document: Document
     table: str
@@ -97,19 +97,19 @@ class Document:
         self.text = plain(text)
         self.origin = brief(origin, 4096)
         # The entries that are being read, the innermost last.
-        self.reading: list[Place] = []
+        self.reading: list[Location] = []
         self.root = self._read()
         self._check_format()
         for key, value in self.root.items():
-            with self.place(key):
+            with self.location(key):
                 _check_top_level(key, value)
 
-    def place(self, key: str) -> Place:
-        return Place(self, "", key)
+    def location(self, key: str) -> Location:
+        return Location(self, "", key)
 
-    def entries(self, table: str) -> Iterator[tuple[Place, Any]]:
+    def entries(self, table: str) -> Iterator[tuple[Location, Any]]:
         for key, value in self.root.get(table, {}).items():
-            yield Place(self, table, key), value
+            yield Location(self, table, key), value
 
     def _read(self) -> dict[str, Any]:
         if endless := _ENDLESS_KEY.search(self.text):
@@ -140,16 +140,16 @@ class Document:
     def _check_format(self) -> None:
         version = self.root.get("format", FORMAT)
         if type(version) is not int or version < 1:
-            raise self.place("format").error(f"format is a whole number. Write format = {FORMAT}.")
+            raise self.location("format").error(f"format is a whole number. Write format = {FORMAT}.")
         if version > FORMAT:
-            raise self.place("format").error(
+            raise self.location("format").error(
                 f"this spec's format is newer than {FORMAT}, the latest that this rnngen reads. "
                 "Upgrade rnngen."
             )
 
 
 def _toml_fix(problem: str, line: str, character: str) -> str:
-    """`character` is where the reading stopped."""
+    """Advice on a TOML syntax error. `character` is where the reading stopped."""
     key, equals, _ = line.partition("=")
     if problem.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
         return "This name is defined twice: remove or rename one."

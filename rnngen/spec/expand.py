@@ -1,9 +1,7 @@
-"""Takes a syntax tree, and gives a term with names looked up and families and functions written out.
+"""Expands an expression's syntax tree: looks up names, and writes out families and functions.
 
 Only the forms handled here are part of the language.
 """
-
-from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,10 +10,10 @@ from functools import cache, partial
 from typing import Any
 
 from rnngen.spec import algebra, library, limits, precedence, syntax
-from rnngen.spec.document import Document, Place
+from rnngen.spec.deferred import SignalRef, Term, apply
+from rnngen.spec.document import Document, Location
 from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
 from rnngen.spec.model import Expr, Number
-from rnngen.spec.recipe import Reference, Term, apply
 from rnngen.spec.scope import Function, Scope, next_of, rate_of, target_of
 
 # Loop indices and function arguments.
@@ -68,7 +66,7 @@ class Expander:
     def __init__(self, scope: Scope, document: Document) -> None:
         self.scope = scope
         # By entry and column, since each member of a family reads the same text again.
-        self.notes: dict[tuple[Place, int, int | None], str] = {}
+        self.notes: dict[tuple[Location, int, int | None], str] = {}
         self._document = document
         self._nesting = 0
         self._inside_formula = False
@@ -134,7 +132,7 @@ class Expander:
                     [item], [self.term(item, inner) for inner in self.members(clauses, bound)], tree
                 )
             case ast.Attribute(value=ast.Name(id=module), attr=name) if module in library.MODULES.difference(
-                self.scope.places
+                self.scope.locations
             ):
                 raise Mistake(f"leave out `{module}.`, and write {name}.")
             case ast.IfExp(test=test, body=body, orelse=otherwise):
@@ -164,14 +162,14 @@ class Expander:
             factors.append(self.term(link.right, bound))
             build = partial(precedence.operate_or_advise, links, link)
             results.append(apply(build, results[-1], factors[-1], tree=link))
-        place = self._document.reading[-1]
-        key = (place, links[-1].col_offset, links[-1].end_col_offset)
+        location = self._document.reading[-1]
+        key = (location, links[-1].col_offset, links[-1].end_col_offset)
 
         def noted(*values: Expr) -> Expr:
             built, operands = values[: len(results)], values[len(results) :]
             new = key not in self.notes and len(self.notes) < _MOST_NOTES
             if new and (note := precedence.note(links, built, operands)):
-                self.notes[key] = place.located(note)
+                self.notes[key] = location.located(note)
             return built[-1]
 
         return apply(noted, *results, *factors)
@@ -232,7 +230,7 @@ class Expander:
             ends = (tree.lower, tree.upper, tree.step)
             return slice(*(end and self._integer(end, bound, "a slice's bound") for end in ends))
         first = getattr(syntax.signed_terms(tree)[0][1], "id", "")
-        if first in ("k", "t") and first not in bound and first not in self.scope.places:
+        if first in ("k", "t") and first not in bound and first not in self.scope.locations:
             raise Mistake("a delay takes round brackets, as in x(k-1).")
         return self._integer(tree, bound, "an index")
 
@@ -281,7 +279,7 @@ class Expander:
             self.term(tree.func, bound)
             raise Mistake(f"{syntax.quote(tree)} is neither a function call nor a delay such as x(k-1).")
         name = tree.func.id
-        if name not in self.scope.places and name not in bound:
+        if name not in self.scope.locations and name not in bound:
             name = library.ALIASES.get(name, name)
         arguments = syntax.positional(tree, name)
         if name in self.scope.functions and not self._inside_formula:
@@ -325,8 +323,8 @@ class Expander:
             if derived not in self.scope.derived:
                 need = "an output" if name == "target" else "a continuous-time state"
                 raise Mistake(f"there is no {derived}: '{signal.name}' is not {need}.")
-            return Reference(derived, signal.first, signal.last)
-        if name in bound or name in self.scope.places:
+            return SignalRef(derived, signal.first, signal.last)
+        if name in bound or name in self.scope.locations:
             raise Mistake(
                 f"'{name}' is not a function. A delay is {name}(k-1), an element is {name}[0], "
                 "and a product needs `*` or `@`."
@@ -344,7 +342,7 @@ class Expander:
         values = [self.term(argument, bound) for argument in arguments]
         # A spec may redefine `cosh` without changing `sinh`.
         outer, self._inside_formula = self._inside_formula, formula
-        with nullcontext() if formula else self.scope.places[name]:
+        with nullcontext() if formula else self.scope.locations[name]:
             result = self.term(function.body, dict(zip(function.arguments, values, strict=True)))
         self._inside_formula = outer
         return result
@@ -359,9 +357,9 @@ class Expander:
             return None
         return sum(self._integer(term, bound, "a delay") * (-1 if minus else 1) for minus, term in rest)
 
-    def _signal(self, tree: ast.expr, bound: Bindings) -> Reference:
+    def _signal(self, tree: ast.expr, bound: Bindings) -> SignalRef:
         signal = self.term(tree, bound)
-        if not isinstance(signal, Reference) or signal.first != signal.last:
+        if not isinstance(signal, SignalRef) or signal.first != signal.last:
             raise Mistake(
                 f"{syntax.quote(tree)} is not a signal's name, so it has no other time steps. "
                 "Delay first, as in x(k-1)[0], or give it an equation and list that under [states]."
@@ -374,10 +372,10 @@ class Expander:
         if last < first:
             return Number((0,), 0.0)
         if first == last == -1 and next_of(name) in self.scope.derived:
-            return Reference(next_of(name))
+            return SignalRef(next_of(name))
         if first < 0:
             raise Mistake(
                 f"{name}(k+{-first}) is a future value. Use {name} or {name}(k-1); "
                 f'to define a next state, make "{name}(k+1)" the key.'
             )
-        return Reference(name, first, limits.within(last, limits.LAG, "the delay"))
+        return SignalRef(name, first, limits.within(last, limits.LAG, "the delay"))

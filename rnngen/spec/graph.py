@@ -8,7 +8,7 @@ from rnngen.spec.model import Call, Concat, Expr, Product, Reshape, Select, Sum,
 Node = TypeVar("Node", bound=Hashable)
 
 
-class Loop(Exception):
+class Cycle(Exception):
     """`path` starts and ends at the same node, and each of its nodes needs the next."""
 
     def __init__(self, path: list[str]) -> None:
@@ -24,7 +24,7 @@ def needs_first(roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]]) 
         for node in pending[-1]:
             if node in path:
                 trail = list(path)
-                raise Loop([str(member) for member in (*trail[trail.index(node) :], node)])
+                raise Cycle([str(member) for member in (*trail[trail.index(node) :], node)])
             if node not in done:
                 path[node] = None
                 pending.append(iter(needs(node)))

@@ -1,6 +1,6 @@
-"""Takes a spec; gives how far into the past its outputs and its loss can see."""
+"""Finds how far into the past a spec's outputs and loss can see."""
 
-from rnngen.spec.graph import Loop, needs_first, operands_of
+from rnngen.spec.graph import Cycle, needs_first, operands_of
 from rnngen.spec.model import Call, Expr, Name, Number, Spec, Taps, Target
 
 
@@ -22,7 +22,7 @@ def horizon_of(spec: Spec, complete: bool) -> int | None:
 
     try:
         ordered = needs_first(expressions, needs)
-    except Loop:
+    except Cycle:
         return None
     reach: dict[Expr, int] = {}
     for expr in ordered:

@@ -1,4 +1,4 @@
-"""What is wrong with a spec, in words. A `Place` adds where."""
+"""What is wrong with a spec, in words. A `Location` adds where."""
 
 from collections.abc import Iterable
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Takes the [parameters] table, and gives each parameter's shape, initial values and bounds."""
+"""Reads each parameter's shape, initial values and bounds from [parameters]."""
 
 import math
 from collections.abc import Sequence
@@ -24,16 +24,16 @@ _NAMED_INITS = {
 def read_parameters(document: Document, expander: Expander) -> tuple[Parameter, ...]:
     shaped, weights = [], 0
     for entry in entries(document, "parameters", expander):
-        with entry.place:
+        with entry.location:
             options = entry.value if isinstance(entry.value, dict) else {"shape": entry.value}
             _check_keys(options, ("shape", "init", "min", "max", "fixed", "stage"))
             shape = _shape(options.get("shape", _shape_of(options.get("init"))), entry, expander)
             weights = limits.within(weights + math.prod(shape), limits.WEIGHTS, "the number of weights")
-            expander.scope.declare(entry.name, entry.place)
+            expander.scope.declare(entry.name, entry.location)
             shaped.append((entry, shape, options))
     parameters = []
     for entry, shape, options in shaped:
-        with entry.place:
+        with entry.location:
             parameters.append(_parameter(entry, shape, options, expander))
     for parameter in parameters:
         value = Name(parameter.shape, parameter.name) if parameter.size else Number(parameter.shape, 0.0)
@@ -103,7 +103,7 @@ def _initial(init: Any, shape: Shape, entry: Entry, expander: Expander) -> tuple
     if isinstance(form.get("uniform"), list):
         return _between(form, entry, expander)
     word = init.partition("(")[0] if isinstance(init, str) else ""
-    if word in _NAMED_INITS and word not in expander.scope.places:
+    if word in _NAMED_INITS and word not in expander.scope.locations:
         raise Mistake(f"init takes numbers. Write init = {_NAMED_INITS[word]}.")
     spread = expander.real(form.get("uniform", 0), entry.bound, "uniform")
     if spread < 0:

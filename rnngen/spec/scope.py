@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 
 from rnngen.spec import algebra, library, limits
-from rnngen.spec.document import Place
+from rnngen.spec.deferred import SignalRef, Term
+from rnngen.spec.document import Location
 from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
-from rnngen.spec.recipe import Reference, Term
 
 NO_SAMPLE_TIME = (
     "needs a sample time. Pass --sample-time (in Python, sample_time=), "
@@ -41,32 +41,32 @@ class Scope:
         self.values: dict[str, Term] = {}
         self.functions: dict[str, Function] = {}
         self.families: dict[str, list[str]] = {}
-        self.places: dict[str, Place] = {}
+        self.locations: dict[str, Location] = {}
         # Signals such as `x(k+1)`, `der(x)` and `target(y)`.
         self.derived: set[str] = set()
 
-    def declare(self, name: str, place: Place) -> None:
+    def declare(self, name: str, location: Location) -> None:
         family, indexed, _ = name.partition("[")
-        clash = self.places.get(name) or self.places.get(family)
+        clash = self.locations.get(name) or self.locations.get(family)
         if not indexed and name in self.families:
-            clash = self.places[self.families[name][0]] if self.families[name] else None
+            clash = self.locations[self.families[name][0]] if self.families[name] else None
         if clash:
             raise Mistake(
                 f"'{name}' is defined twice: here, and as '{brief(clash.key)}' under [{clash.table}]. "
                 "Remove or rename one."
             )
-        self.places[name] = place
+        self.locations[name] = location
         if indexed:
             self.families.setdefault(family, []).append(name)
 
-    def declare_signal(self, name: str, place: Place) -> None:
-        self.declare(name, place)
-        self.values[name] = Reference(name)
+    def declare_signal(self, name: str, location: Location) -> None:
+        self.declare(name, location)
+        self.values[name] = SignalRef(name)
 
     def look_up(self, name: str) -> Term:
         if name in self.values:
             return self.values[name]
-        if name in self.places and name not in self.functions:
+        if name in self.locations and name not in self.functions:
             raise Mistake(f"'{name}' cannot be used here: only sizes and constants can.")
         family = name.partition("[")[0]
         if family in self.families:
@@ -91,4 +91,4 @@ class Scope:
         fix = f"Declare it, or use one of: {listing(self.values)}." if self.values else "Declare it."
         if re.search(r"_(prev|old|last|[kt]m?1)$", name):
             raise Mistake(f"unknown name '{brief(name)}'. A delay is {brief(name.rpartition('_')[0])}(k-1).")
-        raise Mistake(f"unknown name '{brief(name)}'. {suggestion(name, self.places, fix)}")
+        raise Mistake(f"unknown name '{brief(name)}'. {suggestion(name, self.locations, fix)}")

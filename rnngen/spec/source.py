@@ -1,4 +1,4 @@
-"""Takes a built-in's name or a path, and gives the spec's text."""
+"""Finds and decodes the text of a built-in or a spec file."""
 
 import os
 from pathlib import Path

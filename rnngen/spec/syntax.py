@@ -1,4 +1,4 @@
-"""Takes the text of an expression or a key, and gives its syntax tree. Nothing is ever evaluated."""
+"""Parses expressions and keys with Python's `ast`. Nothing is ever evaluated."""
 
 import ast
 import keyword

@@ -1,4 +1,4 @@
-"""Takes a spec; gives whether it reads the measured outputs."""
+"""Finds whether a spec reads the measured outputs, as teacher forcing does."""
 
 from collections.abc import Iterable
 
@@ -8,15 +8,15 @@ from rnngen.spec.model import Expr, Name, Spec, Taps, Target
 
 def outputs_read_targets(spec: Spec) -> bool:
     """Whether an output depends on a target, at once or later."""
-    return _reach_a_target(spec, ())
+    return _depends_on_target(spec, ())
 
 
 def reads_targets(spec: Spec) -> bool:
-    """Whether an output does, or a loss of the spec's own."""
-    return _reach_a_target(spec, spec.losses.values())
+    """Whether an output depends on a target, or a loss of the spec's own does."""
+    return _depends_on_target(spec, spec.losses.values())
 
 
-def _reach_a_target(spec: Spec, losses: Iterable[Expr]) -> bool:
+def _depends_on_target(spec: Spec, losses: Iterable[Expr]) -> bool:
     unseen = {equation.name: equation.value for equation in spec.equations}
     pending = [*losses, *(unseen.pop(name) for name in spec.outputs)]
     while pending:

@@ -9,8 +9,8 @@ from scipy.integrate import solve_ivp
 
 import rnngen
 from rnngen.cli import demo
-from rnngen.demo.comparison import Comparison, Curves, compare
-from rnngen.demo.table import table, verdict
+from rnngen.demo.comparison import Curves, PairedRuns, compare
+from rnngen.demo.table import sign_test, table
 from rnngen.demo.tasks import chapter_tasks, example_3, lorenz
 
 
@@ -53,15 +53,15 @@ def test_the_table_reports_whichever_method_wins():
     slow, fast = np.tile([9.0, 8, 7, 6, 5], (8, 1)), np.tile([9.0, 6, 3, 2, 1], (8, 1))
 
     def comparison(moller, hybrid):
-        return Comparison("Task", Curves("Moller", moller, 0.0032), Curves("hybrid", hybrid, 0.0064))
+        return PairedRuns("Task", Curves("Moller", moller, 0.0032), Curves("hybrid", hybrid, 0.0064))
 
     text = " ".join(table([comparison(slow, fast)]).split())
     assert "Task Moller 5.00 5.00 to 5.00 0/8 2 100 hybrid 1.00 1.00 to 1.00 8/8 1 200" in text
     assert "the hybrid wins (hybrid 8, Moller 0; sign test p = 0.0078)" in text
     text = table([comparison(fast, slow)])
     assert "Moller's method wins" in text and ">4" in text
-    assert "no clear winner" in verdict(comparison(slow, np.vstack([fast[:5], slow[:3] + 1])))
-    assert "no clear winner" in verdict(comparison(slow, slow))
+    assert "no clear winner" in sign_test(comparison(slow, np.vstack([fast[:5], slow[:3] + 1])))
+    assert "no clear winner" in sign_test(comparison(slow, slow))
 
 
 @pytest.mark.parametrize(

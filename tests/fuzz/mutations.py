@@ -1,4 +1,4 @@
-"""Takes a spec, a model file or a saved learner, and a random source; gives one that is nearly right."""
+"""Random small changes to a spec, a model file or a saved learner, which leave it nearly right."""
 
 import io
 import json

@@ -8,8 +8,9 @@ import pytest
 from scipy.linalg import expm
 
 from rnngen.oracle import Problem
-from rnngen.spec import Taps, load, parse
+from rnngen.spec import load, parse
 from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.model import Taps
 
 RNG = np.random.default_rng(0)
 A, B, v, u = RNG.normal(size=(3, 4)), RNG.normal(size=(3, 4)), RNG.normal(size=3), RNG.normal(size=4)

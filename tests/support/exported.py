@@ -1,4 +1,4 @@
-"""Takes a spec; gives a model with scaling and a first state, and its export as Python functions."""
+"""Models with scaling and a first state, and their exported C as Python functions."""
 
 import ctypes
 import re

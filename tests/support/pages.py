@@ -1,4 +1,4 @@
-"""Reads the manual. Takes a Markdown page; gives its snippets, its commands and its links."""
+"""Finds the snippets, commands and links in the manual's Markdown pages."""
 
 import re
 import shutil

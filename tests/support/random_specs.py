@@ -1,4 +1,4 @@
-"""Seeded random specs over the whole language: takes a seed, gives TOML text.
+"""Seeded random specs over the whole language, as TOML text.
 
 They are well conditioned for weights and data of order one or less. Every function's argument is kept inside
 its domain, slopes stay near one or below, feedback is squashed and halved, and each kink or jump is offset

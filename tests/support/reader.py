@@ -1,4 +1,4 @@
-"""Follows a page as its reader would. Takes snippets; fails where one does. See test_docs.py."""
+"""Runs a page's snippets as its reader would. See test_docs.py."""
 
 import contextlib
 import io

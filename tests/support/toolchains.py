@@ -1,6 +1,6 @@
 """The C compilers that tests build with.
 
-Takes a toolchain's name; gives a `Toolchain`, or skips the test with the reason if a program is absent.
+`find_toolchain` skips the test, with the reason, if a program is absent.
 """
 
 import platform

@@ -1,22 +1,23 @@
-"""An expression that waits for the shapes of the signals that it reads.
+"""Expressions that wait for the shapes of the signals that they read.
 
-Equations come in any order, so each is first expanded into a recipe, which tells what it needs.
+Equations come in any order, so each is first expanded into this form, which tells what it needs.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from rnngen.spec import limits, syntax
+from rnngen.spec.document import Location
 from rnngen.spec.graph import needs_first, operands_of
 from rnngen.spec.mistakes import Mistake
 from rnngen.spec.model import Expr, Name, Number, Reshape
 
 
 @dataclass(frozen=True)
-class Reference:
+class SignalRef:
     """A signal's values from `first` to `last` steps ago."""
 
     name: str
@@ -25,47 +26,66 @@ class Reference:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class DeferredCall:
     build: Callable[..., Expr]
     operands: tuple[Term, ...]
     tree: ast.AST | None
 
 
-Term = Expr | Reference | Step
+Term = Expr | SignalRef | DeferredCall
 
 
 def apply(build: Callable[..., Expr], *operands: Term, tree: ast.AST | None = None) -> Term:
     """`build(*operands)`: now if their shapes are known, and otherwise later."""
-    step = Step(build, operands, tree)
+    deferred = DeferredCall(build, operands, tree)
     ready = [operand for operand in operands if isinstance(operand, Expr)]
-    return _run(step, ready) if len(ready) == len(operands) else step
+    return _run(deferred, ready) if len(ready) == len(operands) else deferred
 
 
-def _run(step: Step, operands: list[Expr]) -> Expr:
+def _run(deferred: DeferredCall, operands: list[Expr]) -> Expr:
     try:
-        return step.build(*operands)
+        return deferred.build(*operands)
     except Mistake as mistake:
-        if step.tree is None:
+        if deferred.tree is None:
             raise
-        raise Mistake(f"in {syntax.quote(step.tree)}, {mistake}") from None
+        raise Mistake(f"in {syntax.quote(deferred.tree)}, {mistake}") from None
 
 
-class Recipe:
+class DeferredExpr:
     def __init__(self, result: Term) -> None:
-        self._terms = needs_first([result], lambda term: term.operands if isinstance(term, Step) else ())
-        self.references = [term for term in self._terms if isinstance(term, Reference)]
+        self._terms = needs_first(
+            [result], lambda term: term.operands if isinstance(term, DeferredCall) else ()
+        )
+        self.references = [term for term in self._terms if isinstance(term, SignalRef)]
 
-    def build(self, resolve: Callable[[Reference], Expr], budget: limits.Budget) -> Expr:
+    def build(self, resolve: Callable[[SignalRef], Expr], budget: limits.Budget) -> Expr:
         values: dict[Term, Expr] = {}
         for term in self._terms:
-            if isinstance(term, Step):
+            if isinstance(term, DeferredCall):
                 values[term] = _run(term, [values[operand] for operand in term.operands])
             else:
-                values[term] = resolve(term) if isinstance(term, Reference) else term
+                values[term] = resolve(term) if isinstance(term, SignalRef) else term
         result = values[self._terms[-1]]
         budget.spend(len(values) // 2)
         _check_limits(result, budget)
         return result
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A signal's equation. It has the declared size of `sized_as`; `renamed` redirects undelayed reads."""
+
+    expression: DeferredExpr
+    text: str
+    location: Location
+    sized_as: str
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def needs(self) -> list[str]:
+        """The signals whose value at this same step it reads."""
+        return [
+            self.renamed.get(read.name, read.name) for read in self.expression.references if read.first == 0
+        ]
 
 
 def _check_limits(result: Expr, budget: limits.Budget) -> None:

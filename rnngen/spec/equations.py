@@ -1,4 +1,4 @@
-"""Takes the declared signals, [equations] and [loss], and gives ordered equations, losses and memories."""
+"""Orders a spec's equations, checks their shapes, and finds the delay lines that they need."""
 
 import math
 from collections.abc import Mapping
@@ -6,17 +6,16 @@ from functools import partial
 
 from rnngen.spec import algebra, continuous, library, limits, syntax
 from rnngen.spec.declarations import Entry, entries, read_shapes
-from rnngen.spec.definition import Definition
+from rnngen.spec.deferred import DeferredExpr, Definition, SignalRef, apply
 from rnngen.spec.document import Document
 from rnngen.spec.expand import Expander
-from rnngen.spec.graph import Loop, needs_first, operands_of
+from rnngen.spec.graph import Cycle, needs_first, operands_of
 from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
 from rnngen.spec.model import Call, Equation, Expr, Memory, Name, Number, Shape, Taps, Target
-from rnngen.spec.recipe import Recipe, Reference, apply
 from rnngen.spec.scope import NO_SAMPLE_TIME, next_of, rate_of, target_of
 
 
-class Signals:
+class EquationSystem:
     def __init__(self, document: Document, expander: Expander, substeps: int) -> None:
         self._document, self._expander, self._scope = document, expander, expander.scope
         self._declared = {
@@ -26,7 +25,9 @@ class Signals:
         self.outputs = {name: width for name, ((width,), _) in self._declared["outputs"].items()}
         self._targets = {target_of(name): name for name in self.outputs}
         # The shapes of the signals that may be delayed. A matrix among them is kept flat, row by row.
-        self._kept: dict[str, Shape] = {target: (self.outputs[y],) for target, y in self._targets.items()}
+        self._delayable: dict[str, Shape] = {
+            target: (self.outputs[y],) for target, y in self._targets.items()
+        }
         self._definitions: dict[str, Definition] = {}
         self._shapes: dict[str, Shape] = {}
         self._values: dict[str, Expr] = {}
@@ -38,7 +39,7 @@ class Signals:
         self._integrate([entry for entry in written if entry.timing == "rate"], substeps)
         self._build()
         self.losses = self._losses()
-        live, depths = self._reach(self._values)
+        live, depths = self._live_signals()
         self.equations = tuple(
             Equation(name, value, self._definitions[name].text)
             for name, value in self._values.items()
@@ -49,72 +50,78 @@ class Signals:
     def _declare(self, written: list[Entry]) -> None:
         scope = self._scope
         if not self.outputs:
-            raise self._document.place("outputs").error("the spec has no outputs. Add [outputs], with y = 1.")
-        for name, (shape, place) in self._declared["inputs"].items():
-            with place:
-                scope.declare_signal(name, place)
+            raise self._document.location("outputs").error(
+                "the spec has no outputs. Add [outputs], with y = 1."
+            )
+        for name, (shape, location) in self._declared["inputs"].items():
+            with location:
+                scope.declare_signal(name, location)
             self._shapes[name] = shape
         for entry in written:
-            with entry.place:
-                scope.declare_signal(entry.name, entry.place)
+            with entry.location:
+                scope.declare_signal(entry.name, entry.location)
             if entry.timing != "now":
                 scope.derived.add(next_of(entry.name))
             if entry.timing == "rate":
                 scope.derived.add(rate_of(entry.name))
         scope.derived.update(self._targets)
         for table, declared in self._declared.items():
-            for name, (shape, place) in declared.items():
-                with place:
+            for name, (shape, location) in declared.items():
+                with location:
                     self._check_declared(name, shape, table)
 
     def _check_declared(self, name: str, shape: Shape, table: str) -> None:
         if table == "outputs" and name in self._declared["inputs"]:
             raise Mistake(f"'{name}' is both an input and an output. Rename one.")
-        if name not in self._scope.places:
-            nearest = suggestion(name, self._scope.places)
+        if name not in self._scope.locations:
+            nearest = suggestion(name, self._scope.locations)
             raise Mistake(f"'{name}' has no equation. Add {name} = \"...\" under [equations]. {nearest}")
-        if not isinstance(self._scope.values.get(name), Reference):
-            raise Mistake(f"'{name}' is also defined under [{self._scope.places[name].table}]. Rename one.")
-        if (first := self._kept.setdefault(name, shape)) != shape:
+        if not isinstance(self._scope.values.get(name), SignalRef):
+            raise Mistake(
+                f"'{name}' is also defined under [{self._scope.locations[name].table}]. Rename one."
+            )
+        if (first := self._delayable.setdefault(name, shape)) != shape:
             raise Mistake(
                 f"'{name}' is {describe(shape)} here, and {describe(first)} where it is first listed."
             )
         if table == "outputs" and 0 in shape:
             raise Mistake(f"the output '{name}' has size 0, and needs at least 1.")
 
-    def _recipe(self, entry: Entry) -> Recipe:
+    def _deferred(self, entry: Entry) -> DeferredExpr:
         term = self._expander.read(entry.value, entry.bound)
-        recipe = Recipe(apply(partial(library.unpack, *entry.part), term) if entry.part else term)
-        for read in recipe.references:
-            if read.last and read.name not in self._kept:
+        expression = DeferredExpr(apply(partial(library.unpack, *entry.part), term) if entry.part else term)
+        for read in expression.references:
+            if read.last and read.name not in self._delayable:
                 fix, example = "List it with its size under [states]", read.name
                 if "(" in read.name:
                     fix, example = "Give it a name by an equation, and list that under [states]", "h"
                 raise Mistake(
                     f"'{read.name}' is delayed, but is not a state. {fix}, as in {example} = \"nh\"."
                 )
-        return recipe
+        return expression
 
     def _define(self, entry: Entry) -> None:
-        name, place = entry.name, entry.place
-        with place:
+        name, location = entry.name, entry.location
+        with location:
             defined = {"now": name, "next": next_of(name), "rate": rate_of(name)}[entry.timing]
             if entry.timing != "now":
-                if name not in self._kept:
+                if name not in self._delayable:
                     raise Mistake(f"'{name}' is not a state. List it with its size under [states].")
-                self._kept[next_of(name)] = self._kept[name]
-                present = Recipe(Reference(next_of(name), 1, 1))
-                self._definitions[name] = Definition(present, f"{next_of(name)}, a step ago", place, name)
-            self._definitions[defined] = Definition(self._recipe(entry), _text(entry), place, name)
+                self._delayable[next_of(name)] = self._delayable[name]
+                present = DeferredExpr(SignalRef(next_of(name), 1, 1))
+                self._definitions[name] = Definition(present, f"{next_of(name)}, a step ago", location, name)
+            self._definitions[defined] = Definition(self._deferred(entry), _text(entry), location, name)
             if name in self.outputs:
                 target = target_of(name)
-                self._definitions[target] = Definition(Recipe(Reference(target)), target, place, name)
+                self._definitions[target] = Definition(
+                    DeferredExpr(SignalRef(target)), target, location, name
+                )
 
     def _integrate(self, rates: list[Entry], substeps: int) -> None:
         if not rates:
             return
         if self._scope.sample_time is None:
-            raise rates[0].place.error(f"{rate_of(rates[0].name)} {NO_SAMPLE_TIME}")
+            raise rates[0].location.error(f"{rate_of(rates[0].name)} {NO_SAMPLE_TIME}")
         self._order()
         states, step = [entry.name for entry in rates], self._scope.sample_time / substeps
         self._definitions |= continuous.integrate(
@@ -129,7 +136,7 @@ class Signals:
 
         try:
             return needs_first(self._definitions, needs)
-        except Loop as loop:
+        except Cycle as loop:
             start, second = loop.path[:2]
             fix = f"Delay one of them, as in {second}(k-1), and list it under [states]."
             if target := next((name for name in loop.path if name in self._targets), None):
@@ -137,17 +144,17 @@ class Signals:
             elif "(" in second:
                 fix = "Use the present state on the right-hand side."
             path = brief(" -> ".join(loop.path), 300)
-            raise self._definitions[start].place.error(f"a loop with no delay: {path}. {fix}") from None
+            raise self._definitions[start].location.error(f"a loop with no delay: {path}. {fix}") from None
 
-    def _resolve(self, renamed: Mapping[str, str], read: Reference) -> Expr:
+    def _resolve(self, renamed: Mapping[str, str], read: SignalRef) -> Expr:
         if not read.last:
             name = renamed.get(read.name, read.name)
             if name in self._targets:
-                return Target(self._kept[name], self._targets[name])
+                return Target(self._delayable[name], self._targets[name])
             shape = self._shapes[name]
             stored = self._values[name].shape if name in self._values else shape
             return Number(shape, 0.0) if 0 in shape else algebra.reshape(Name(stored, name), shape)
-        kept, lags = self._kept[read.name], read.last - read.first + 1
+        kept, lags = self._delayable[read.name], read.last - read.first + 1
         flat = algebra.checked((math.prod(kept) * lags,))
         shape = kept if lags == 1 else flat
         if 0 in shape:
@@ -159,18 +166,18 @@ class Signals:
     def _build(self) -> None:
         for name in self._order():
             definition = self._definitions[name]
-            with definition.place:
-                value = definition.recipe.build(
+            with definition.location:
+                value = definition.expression.build(
                     partial(self._resolve, definition.renamed), self._scope.budget
                 )
-                self._shapes[name] = self._kept.get(definition.sized_as, value.shape)
-                if definition.sized_as in self._kept:
+                self._shapes[name] = self._delayable.get(definition.sized_as, value.shape)
+                if definition.sized_as in self._delayable:
                     value = self._sized(value, definition.sized_as)
             self._values[name] = value
 
     def _sized(self, value: Expr, name: str) -> Expr:
         """The flat value of a signal whose shape is declared."""
-        shape = self._kept[name]
+        shape = self._delayable[name]
         flat = (math.prod(shape),)
         if value.shape not in (shape, ()):
             table = "outputs" if name in self.outputs else "states"
@@ -190,18 +197,18 @@ class Signals:
     def _losses(self) -> dict[str, Expr]:
         losses = {}
         for entry in entries(self._document, "loss", self._expander):
-            with entry.place:
+            with entry.location:
                 if entry.name not in self.outputs:
                     raise Mistake(f"the keys of [loss] are outputs: {listing(self.outputs)}.")
                 if entry.name in losses:
                     raise Mistake(f"'{entry.name}' has two losses. Add them in one expression.")
-                loss = self._recipe(entry).build(partial(self._resolve, {}), self._scope.budget)
+                loss = self._deferred(entry).build(partial(self._resolve, {}), self._scope.budget)
                 losses[entry.name] = loss if loss.size else algebra.number(0)
         return losses
 
-    def _reach(self, values: Mapping[str, Expr]) -> tuple[set[str], dict[str, int]]:
+    def _live_signals(self) -> tuple[set[str], dict[str, int]]:
         """The equations that outputs and losses need, and how far back each signal is read."""
-        live, depths = set(self.outputs), dict[str, int]()
+        values, live, depths = self._values, set(self.outputs), dict[str, int]()
         pending = [*(values[name] for name in self.outputs), *self.losses.values()]
         while pending:
             for value in needs_first([pending.pop()], operands_of):
@@ -217,9 +224,9 @@ class Signals:
         for label in dict.fromkeys((*self._declared["states"], *self.outputs, *self._targets, *self.inputs)):
             name = next_of(label) if next_of(label) in self._scope.derived else label
             if name in depths:
-                memories.append(Memory(name, label, math.prod(self._kept[label]), depths[name]))
+                memories.append(Memory(name, label, math.prod(self._delayable[label]), depths[name]))
                 total += memories[-1].size * depths[name]
-                with self._scope.places[self._targets.get(label, label)]:
+                with self._scope.locations[self._targets.get(label, label)]:
                     limits.within(total, limits.ELEMENTS, "the number of delayed values")
         return tuple(memories)
 
