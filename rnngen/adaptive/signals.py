@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnngen.runtime.arrays import Array
-from rnngen.sampling.gaps import held
+from rnngen.sampling.gaps import forward_fill
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Signals:
 
     def hold(self, x: Array) -> Array:
         """The last known values, before x and after each row."""
-        past = held(np.concatenate([self.last[None], x]))
+        past = forward_fill(np.concatenate([self.last[None], x]))
         self.last = past[-1].copy()
         return past
 

@@ -18,7 +18,7 @@ from rnngen.data.text import HEAD_LINES, candidate_tables
 from rnngen.errors import DataError
 from rnngen.frames import columns_of, index_of, is_frame
 from rnngen.sampling.column import Clock
-from rnngen.sampling.gaps import laid_out
+from rnngen.sampling.gaps import evenly_sampled
 from rnngen.sampling.live import StreamFollower
 from rnngen.sampling.record import Floats, Record
 
@@ -57,7 +57,7 @@ def read_records(
             cause = f"{records[0].origin} gives the columns {first}, but {table.origin} gives {own}"
             raise DataError(f"{cause}. Say which are the inputs and outputs.")
         place = partial(table.place, samples.rows, None)
-        records += laid_out(source, clock.times(times), place, bridge=not input_gaps)
+        records += evenly_sampled(source, clock.times(times), place, bridge=not input_gaps)
     return records
 
 

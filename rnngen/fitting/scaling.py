@@ -11,7 +11,7 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.parts import LARGEST, Scaling
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
-from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.model import Call, Expr, Name, Spec, Target
 
 # The share of a bounded output's range that the targets fill.
@@ -74,7 +74,7 @@ def _judges_by_difference(spec: Spec) -> bool:
 
     return not any(
         any(map(is_target, operands_of(node))) and not (isinstance(node, Call) and node.function == "sub")
-        for node in needs_first(spec.losses.values(), operands_of)
+        for node in topological_order(spec.losses.values(), operands_of)
     )
 
 

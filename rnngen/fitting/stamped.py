@@ -12,7 +12,7 @@ from rnngen.errors import DataError
 from rnngen.frames import columns_of, index_of, is_frame
 from rnngen.labels import by_name, labelled, labels_of, matching
 from rnngen.runtime import arrays
-from rnngen.sampling.gaps import laid_out
+from rnngen.sampling.gaps import evenly_sampled
 from rnngen.sampling.rates import require_rate
 from rnngen.sampling.record import Floats, Record, joined
 
@@ -41,7 +41,7 @@ def frame_records(
     whole = [each for each in found if len(each.times) == len(source.u)]
     times, unit = (whole[0].times, whole[0].unit) if whole else (None, 1.0)
     source = replace(source, time_unit=unit)
-    return laid_out(source, times, lambda row: f"{source.origin}, row {row + 1}", bridge, step)
+    return evenly_sampled(source, times, lambda row: f"{source.origin}, row {row + 1}", bridge, step)
 
 
 def aligned(

@@ -9,7 +9,7 @@ import numpy as np
 from rnngen.oracle.hyperdual import Array, HyperDual, bilinear, choose, jointly_linear, linear
 from rnngen.oracle.primitives import PRIMITIVES
 from rnngen.spec import model
-from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.model import Expr, Shape, Spec
 
 
@@ -31,7 +31,7 @@ class Interpreter:
         self._past = {name: _columns(state, span) for name, span in lines.items()}
 
         self._varying: dict[Expr, Sequence[Expr]] = {}
-        for node in needs_first([*self._definitions.values(), *spec.losses.values()], self._operands):
+        for node in topological_order([*self._definitions.values(), *spec.losses.values()], self._operands):
             reads_signal = isinstance(node, model.Taps | model.Target) or (
                 isinstance(node, model.Name) and node.name in spec.inputs
             )

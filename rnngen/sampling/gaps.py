@@ -16,7 +16,7 @@ from rnngen.sampling.record import Floats, Integers, Record
 RowLocator = Callable[[int], str]
 
 
-def laid_out(
+def evenly_sampled(
     source: Record,
     times: Floats | None,
     place: RowLocator,
@@ -137,7 +137,7 @@ def _bridged(records: list[Record], place: RowLocator) -> list[Record]:
     return [replace(record, u=u) for record, u in zip(records, filled, strict=True)]
 
 
-def held(rows: Floats) -> Floats:
+def forward_fill(rows: Floats) -> Floats:
     """Fills each NaN with the last known value above it, if there is one."""
     if not np.count_nonzero(missing := np.isnan(rows)):
         return rows

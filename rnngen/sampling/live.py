@@ -7,7 +7,7 @@ import numpy as np
 
 from rnngen.errors import DataError, warn
 from rnngen.sampling.column import Clock
-from rnngen.sampling.gaps import held
+from rnngen.sampling.gaps import forward_fill
 from rnngen.sampling.grid import NO_TIME, grid_of
 from rnngen.sampling.record import Floats, Record
 
@@ -34,16 +34,16 @@ class StreamFollower:
             steps[0] = np.nan if self._last_time is None else steps[0]
             self._last_time = times[-1:]
             piece = self._with_lost_rows(piece, steps, place)
-        return piece if self._input_gaps else self._held(piece, place)
+        return piece if self._input_gaps else self._forward_filled(piece, place)
 
-    def _held(self, piece: Record, place: Callable[[int], str]) -> Record:
+    def _forward_filled(self, piece: Record, place: Callable[[int], str]) -> Record:
         """Holds the last known value of each missing input, since the next has not come."""
         u = np.concatenate([piece.u[:1] if self._last_input is None else self._last_input, piece.u])
         if (missing := np.isnan(u)).any():
             if missing[0].any():
                 raise DataError(f"{place(0)}: an input is missing, and has no earlier value to hold.")
             warn(f"{piece.origin}: missing inputs hold their last value.")
-            u = held(u)
+            u = forward_fill(u)
         self._last_input = u[-1:]
         return replace(piece, u=u[1:])
 

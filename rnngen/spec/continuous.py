@@ -9,7 +9,7 @@ from functools import partial
 
 from rnngen.spec.algebra import call, number
 from rnngen.spec.deferred import DeferredExpr, Definition, SignalRef, apply
-from rnngen.spec.graph import needs_first
+from rnngen.spec.graph import topological_order
 from rnngen.spec.limits import Budget
 from rnngen.spec.model import Expr
 from rnngen.spec.scope import next_of, rate_of
@@ -70,7 +70,7 @@ def _state_dependent(states: Sequence[str], definitions: Mapping[str, Definition
         return definitions[name].needs() if name in definitions and not name.startswith("target(") else []
 
     dependent = []
-    for name in needs_first(rates, needs):
+    for name in topological_order(rates, needs):
         if upcoming.intersection(needs(name)):
             raise definitions[name].location.error("a rate cannot depend on the next state, a future value.")
         if name in rates or changing.intersection(needs(name)):

@@ -12,7 +12,7 @@ from rnngen.errors import SpecError
 from rnngen.spec import algebra, limits, syntax
 from rnngen.spec.document import Document, Location
 from rnngen.spec.expand import Bindings, Expander
-from rnngen.spec.graph import Cycle, needs_first
+from rnngen.spec.graph import Cycle, topological_order
 from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
 from rnngen.spec.model import Shape
 from rnngen.spec.scope import Function, Scope
@@ -131,7 +131,7 @@ def read_numbers(document: Document, overrides: Mapping[str, int], expander: Exp
 
 def _in_order(uses: Mapping[str, list[str]], scope: Scope, rule: str) -> list[str]:
     try:
-        return needs_first(uses, lambda name: [used for used in uses[name] if used in uses])
+        return topological_order(uses, lambda name: [used for used in uses[name] if used in uses])
     except Cycle as loop:
         raise scope.locations[loop.path[0]].error(f"{rule}: {brief(' -> '.join(loop.path))}.") from None
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from rnngen.spec import limits, syntax
 from rnngen.spec.document import Location
-from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.mistakes import Mistake
 from rnngen.spec.model import Expr, Name, Number, Reshape
 
@@ -53,7 +53,7 @@ def _run(deferred: DeferredCall, operands: list[Expr]) -> Expr:
 
 class DeferredExpr:
     def __init__(self, result: Term) -> None:
-        self._terms = needs_first(
+        self._terms = topological_order(
             [result], lambda term: term.operands if isinstance(term, DeferredCall) else ()
         )
         self.references = [term for term in self._terms if isinstance(term, SignalRef)]
@@ -95,7 +95,7 @@ def _check_limits(result: Expr, budget: limits.Budget) -> None:
         return found
 
     depths: dict[Expr, int] = {}
-    for value in needs_first([result], operands):
+    for value in topological_order([result], operands):
         if not isinstance(value, Name | Number | Reshape):
             budget.compute(value.size)
         depths[value] = 1 + max(map(depths.__getitem__, operands_of(value)), default=0)

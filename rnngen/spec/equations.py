@@ -9,7 +9,7 @@ from rnngen.spec.declarations import Entry, entries, read_shapes
 from rnngen.spec.deferred import DeferredExpr, Definition, SignalRef, apply
 from rnngen.spec.document import Document
 from rnngen.spec.expand import Expander
-from rnngen.spec.graph import Cycle, needs_first, operands_of
+from rnngen.spec.graph import Cycle, operands_of, topological_order
 from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
 from rnngen.spec.model import Call, Equation, Expr, Memory, Name, Number, Shape, Taps, Target
 from rnngen.spec.scope import NO_SAMPLE_TIME, next_of, rate_of, target_of
@@ -135,7 +135,7 @@ class EquationSystem:
             return [needed for needed in self._definitions[name].needs() if needed in self._definitions]
 
         try:
-            return needs_first(self._definitions, needs)
+            return topological_order(self._definitions, needs)
         except Cycle as loop:
             start, second = loop.path[:2]
             fix = f"Delay one of them, as in {second}(k-1), and list it under [states]."
@@ -211,7 +211,7 @@ class EquationSystem:
         values, live, depths = self._values, set(self.outputs), dict[str, int]()
         pending = [*(values[name] for name in self.outputs), *self.losses.values()]
         while pending:
-            for value in needs_first([pending.pop()], operands_of):
+            for value in topological_order([pending.pop()], operands_of):
                 if isinstance(value, Taps):
                     depths[value.name] = max(value.last, depths.get(value.name, 0))
                 if isinstance(value, Name | Taps) and value.name in values and value.name not in live:

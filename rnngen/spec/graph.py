@@ -15,7 +15,7 @@ class Cycle(Exception):
         self.path = path
 
 
-def needs_first(roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+def topological_order(roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """All that `roots` reach, each after what it needs and otherwise in the order given."""
     done: dict[Node, None] = {}
     path: dict[Node, None] = {}

@@ -1,6 +1,6 @@
 """Finds how far into the past a spec's outputs and loss can see."""
 
-from rnngen.spec.graph import Cycle, needs_first, operands_of
+from rnngen.spec.graph import Cycle, operands_of, topological_order
 from rnngen.spec.model import Call, Expr, Name, Number, Spec, Taps, Target
 
 
@@ -10,7 +10,7 @@ def horizon_of(spec: Spec, complete: bool) -> int | None:
     `complete` promises that no output stands in for a target.
     """
     values = {equation.name: equation.value for equation in spec.equations}
-    expressions = needs_first([*values.values(), *spec.losses.values()], operands_of)
+    expressions = topological_order([*values.values(), *spec.losses.values()], operands_of)
     # A state that is not the true one could meet a pole, and a NaN is not forgotten.
     if any(map(_has_pole, expressions)):
         return None
@@ -21,7 +21,7 @@ def horizon_of(spec: Spec, complete: bool) -> int | None:
         return operands_of(expr)
 
     try:
-        ordered = needs_first(expressions, needs)
+        ordered = topological_order(expressions, needs)
     except Cycle:
         return None
     reach: dict[Expr, int] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.model import Expr, Name, Spec, Taps, Target
 
 
@@ -20,7 +20,7 @@ def _depends_on_target(spec: Spec, losses: Iterable[Expr]) -> bool:
     unseen = {equation.name: equation.value for equation in spec.equations}
     pending = [*losses, *(unseen.pop(name) for name in spec.outputs)]
     while pending:
-        nodes = needs_first(pending, operands_of)
+        nodes = topological_order(pending, operands_of)
         if any(isinstance(node, Target) for node in nodes):
             return True
         pending = [unseen.pop(x.name) for x in nodes if isinstance(x, Name | Taps) and x.name in unseen]

@@ -15,7 +15,7 @@ from rnngen.derive.recursions import derive
 from rnngen.ir.printer_notation import LATEX
 from rnngen.ir.step import translate
 from rnngen.oracle import Problem
-from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.graph import operands_of, topological_order
 from tests.fuzz import mutations
 from tests.support.paths import FIXTURES, ROOT
 from tests.support.random_specs import random_spec
@@ -53,7 +53,7 @@ def all_specs():
 
 
 def is_small(spec):
-    values = needs_first([*(e.value for e in spec.equations), *spec.losses.values()], operands_of)
+    values = topological_order([*(e.value for e in spec.equations), *spec.losses.values()], operands_of)
     return spec.n_weights + spec.n_state + spec.n_inputs + sum(value.size for value in values) < 50_000
 
 

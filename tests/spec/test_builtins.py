@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from rnngen.oracle import Problem
 from rnngen.spec import builtin_names, load
-from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.graph import operands_of, topological_order
 from tests.support.paths import ROOT
 
 STEPS = 7
@@ -40,7 +40,7 @@ def taps(signal, k, first, last):
 def test_loads_with_and_without_an_input(name, nu):
     spec = load(name, {"nu": nu})
     roots = [*(equation.value for equation in spec.equations), *spec.losses.values()]
-    assert all(value.size for value in needs_first(roots, operands_of))
+    assert all(value.size for value in topological_order(roots, operands_of))
     assert (spec.name, spec.inputs) == (name, {"u": 1} if nu else {})
     assert f"| `{name}` |" in (ROOT / "docs" / "language.md").read_text(encoding="utf-8")
 

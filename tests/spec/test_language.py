@@ -9,7 +9,7 @@ from scipy.linalg import expm
 
 from rnngen.oracle import Problem
 from rnngen.spec import load, parse
-from rnngen.spec.graph import needs_first, operands_of
+from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.model import Taps
 
 RNG = np.random.default_rng(0)
@@ -234,7 +234,7 @@ def test_sizes_follow_an_override():
 
 def test_function_arguments_are_shared():
     spec = parse(scalar_spec(f'y = "{"f(" * 40}u{")" * 40}"', '[functions]\n"f(x)" = "x * x"'))
-    assert len(needs_first([spec.equations[0].value], operands_of)) == 41
+    assert len(topological_order([spec.equations[0].value], operands_of)) == 41
 
 
 def test_a_long_chain_of_equations_in_reverse_order():
