@@ -7,7 +7,7 @@ from rnngen.errors import Error, Warning
 
 if TYPE_CHECKING:
     from rnngen.adaptive import DivergenceError, Learner, Tracker, adapt, online, referent
-    from rnngen.bridges.pytorch import from_torch
+    from rnngen.model.pytorch import from_torch
     from rnngen.fitting import Model, fit, load
     from rnngen.optim import minimize
     from rnngen.runtime.network import Network, compile

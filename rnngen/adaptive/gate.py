@@ -10,7 +10,7 @@ import numpy as np
 
 from rnngen.adaptive import outliers
 from rnngen.adaptive.hypotheses import LAGS, Window
-from rnngen.adaptive.learner import DivergenceError
+from rnngen.learning.learner import DivergenceError
 from rnngen.adaptive.scaled import Scaled
 from rnngen.runtime.arrays import Array
 

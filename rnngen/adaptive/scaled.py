@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from rnngen.adaptive.learner import DivergenceError, Learner
+from rnngen.learning.learner import DivergenceError, Learner
 from rnngen.adaptive.outliers import outside
-from rnngen.adaptive.signals import Signals
+from rnngen.adaptive.scaler import Signals
 from rnngen.runtime.arrays import Array
 from rnngen.spec import model
 from rnngen.spec.model import Expr, Spec

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from rnngen.adaptive.gain import GainMeter, Score
-from rnngen.adaptive.learner import DivergenceError
+from rnngen.learning.learner import DivergenceError
 from rnngen.adaptive.tracker import Tracker
 from rnngen.data import Record, write_table
 from rnngen.errors import DataError, OptionError

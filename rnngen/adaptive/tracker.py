@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnngen.adaptive import saving
-from rnngen.adaptive.defaults import fresh_options, trained_options
+from rnngen.learning.tuning import fresh_options, trained_options
 from rnngen.adaptive.gate import Gate
-from rnngen.adaptive.learner import Learner, checked_rows, online, require_samples
+from rnngen.learning.learner import Learner, checked_rows, online, require_samples
 from rnngen.adaptive.naming import Names, names_for
 from rnngen.adaptive.scaled import Scaled
-from rnngen.adaptive.settings import DEFAULTS
-from rnngen.adaptive.signals import Signals
+from rnngen.learning.settings import DEFAULTS
+from rnngen.adaptive.scaler import Signals
 from rnngen.codegen.learner.plan import free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
-from rnngen.fitting.stamped import aligned
+from rnngen.model.alignment import aligned
 from rnngen.labels import Placeholders, by_name, placeholders
 from rnngen.locks import fork_safe_lock
 from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.network import Network
 
 if TYPE_CHECKING:
-    from rnngen.fitting.model import Model
+    from rnngen.model import Model
 
 _FLOAT64 = np.dtype(np.float64)
 _MOST_FILTERED_WEIGHTS = 1000
@@ -89,7 +89,7 @@ def adapt(
 
 
 def _trained(source: object) -> Model:
-    from rnngen.fitting.model import Model
+    from rnngen.model import Model
 
     if not isinstance(source, Model):
         raise OptionError(
@@ -173,9 +173,9 @@ class Tracker:
 
         The names and the sample time are the tracker's, unless they are given.
         """
-        from rnngen.fitting.model import Model
-        from rnngen.fitting.parts import Scaling
-        from rnngen.fitting.series import fed_state, fed_with_targets
+        from rnngen.model import Model
+        from rnngen.system import Scaling
+        from rnngen.model.series import fed_state, fed_with_targets
 
         with self._lock:
             u, y = self._scaled.u, self._scaled.y

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from rnngen.bridges.casadi_maths import FUNCTIONS, MAY_BE_NON_FINITE, Value, ca, guarded, guarded_product
-from rnngen.fitting.model import Model
+from rnngen.system import System
 from rnngen.ir.index import Index
 from rnngen.ir.node import WEIGHTS, Node, Op, walk
 from rnngen.ir.step import INPUT, TARGET, translate
 
 
-def to_casadi(model: Model) -> Any:
+def to_casadi(model: System) -> Any:
     spec, inputs, outputs = model.spec, model.input_scaling, model.output_scaling
     step = translate(spec)
     state, u = ca.MX.sym("state", spec.n_state), ca.MX.sym("u", spec.n_inputs)

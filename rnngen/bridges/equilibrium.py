@@ -9,7 +9,7 @@ from scipy import linalg
 
 from rnngen.bridges.slopes import Slopes, next_state, slopes_at
 from rnngen.errors import DataError
-from rnngen.fitting.model import Model
+from rnngen.system import System
 from rnngen.runtime.arrays import Array
 
 _SETTLING_STEPS, _SETTLING_ROUNDS = 500, 40
@@ -20,7 +20,7 @@ _TOLERANCE, _FLOOR = 1e-13, 1e-14
 _INTEGRATOR = 1e-11
 
 
-def find_equilibrium(model: Model, u: Array, guess: Array | None) -> Array:
+def find_equilibrium(model: System, u: Array, guess: Array | None) -> Array:
     """The one that Newton's method finds from `guess`, or else the one that the model settles to."""
     unstable = None
     with np.errstate(all="ignore"):
@@ -40,7 +40,7 @@ def find_equilibrium(model: Model, u: Array, guess: Array | None) -> Array:
     )
 
 
-def _starts(model: Model, u: Array) -> Iterator[Array]:
+def _starts(model: System, u: Array) -> Iterator[Array]:
     yield _settled(model, u)
     yield model.state.astype(np.float64)
     if model.prior:
@@ -49,7 +49,7 @@ def _starts(model: Model, u: Array) -> Iterator[Array]:
     yield np.ones(len(model.state))
 
 
-def _settled(model: Model, u: Array) -> Array:
+def _settled(model: System, u: Array) -> Array:
     state, steady = model.state, np.tile(u, (_SETTLING_STEPS, 1))
     for _ in range(_SETTLING_ROUNDS):
         before, (_, state) = state, model.network.simulate(model.w, steady, state, True)
@@ -58,7 +58,7 @@ def _settled(model: Model, u: Array) -> Array:
     return state.astype(np.float64)
 
 
-def _newton(model: Model, state: Array, u: Array) -> tuple[Array, Slopes] | None:
+def _newton(model: System, state: Array, u: Array) -> tuple[Array, Slopes] | None:
     was_near = False
     for _ in range(_ITERATIONS):
         here = slopes_at(model, state, u)
@@ -75,7 +75,7 @@ def _newton(model: Model, state: Array, u: Array) -> tuple[Array, Slopes] | None
     return None
 
 
-def _improved(model: Model, state: Array, u: Array, here: Slopes) -> Array | None:
+def _improved(model: System, state: Array, u: Array, here: Slopes) -> Array | None:
     """A damped Newton step. Balancing keeps the states' units from deciding what counts as singular."""
     balanced, (units, _) = linalg.matrix_balance(np.eye(len(state)) - here.A, permute=False, separate=True)
     inverse = linalg.pinv(balanced, atol=_INTEGRATOR) / units

@@ -12,7 +12,8 @@ from scipy import signal
 from rnngen.bridges.equilibrium import find_equilibrium
 from rnngen.bridges.slopes import slopes_at
 from rnngen.errors import DataError, OptionError
-from rnngen.fitting.model import FLOAT64, Model
+from rnngen.system import System
+from rnngen.system import FLOAT64
 from rnngen.labels import by_name
 from rnngen.optim.blas import one_thread
 from rnngen.optional import require
@@ -59,7 +60,7 @@ class Linearization(signal.StateSpace, signal.dlti):  # type: ignore[misc]
         return control.ss(*self, inputs=inputs or ["unused"], outputs=outputs)
 
 
-def linearize(model: Model, u: Any, state: ArrayLike | None, guess: ArrayLike | None) -> Linearization:
+def linearize(model: System, u: Any, state: ArrayLike | None, guess: ArrayLike | None) -> Linearization:
     n = model.network.n_state
     if n > MOST_STATES:
         raise OptionError(f"linearize takes up to {MOST_STATES:,} states, but this model has {n:,}")
@@ -95,7 +96,7 @@ def linearize(model: Model, u: Any, state: ArrayLike | None, guess: ArrayLike | 
     return system
 
 
-def _input(model: Model, u: Any) -> Array:
+def _input(model: System, u: Any) -> Array:
     names = model.input_names
     if u is None and names:
         raise DataError(f"linearize needs u, one value for each input ({', '.join(names)})")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnngen.fitting.model import Model
+from rnngen.system import System
 from rnngen.oracle.hyperdual import HyperDual
 from rnngen.oracle.interpreter import Interpreter
 from rnngen.runtime.arrays import Array
@@ -28,11 +28,11 @@ class Slopes:
     D: Array
 
 
-def next_state(model: Model, state: Array, u: Array) -> Array:
+def next_state(model: System, state: Array, u: Array) -> Array:
     return _step(model, state, u, None)[0].x.ravel()
 
 
-def slopes_at(model: Model, state: Array, u: Array) -> Slopes:
+def slopes_at(model: System, state: Array, u: Array) -> Slopes:
     n, count = len(state), len(state) + len(u)
     jacobian = np.zeros((n + model.network.n_outputs, count))
     for first in range(0, max(count, 1), _DIRECTIONS_AT_ONCE):
@@ -45,7 +45,7 @@ def slopes_at(model: Model, state: Array, u: Array) -> Slopes:
     return Slopes(following.x.ravel(), y.x.ravel(), a, b, c, d)
 
 
-def _step(model: Model, state: Array, u: Array, directions: Array | None) -> tuple[HyperDual, HyperDual]:
+def _step(model: System, state: Array, u: Array, directions: Array | None) -> tuple[HyperDual, HyperDual]:
     def dual(values: Array, columns: slice) -> HyperDual:
         change = None if directions is None else directions[:, None, None, columns]
         return HyperDual(values[None, None, None], change)

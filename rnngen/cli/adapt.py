@@ -30,7 +30,7 @@ from rnngen.spec.model import Spec
 if TYPE_CHECKING:
     from rnngen.adaptive.tracker import Tracker
     from rnngen.data import Record
-    from rnngen.fitting.model import Model
+    from rnngen.model import Model
 
 _BY_PARAMETER = {
     "rate": "rtrl: the learning rate (default: at most 0.1 and 1/sqrt(weights); less for a model)",
@@ -123,7 +123,7 @@ def run(arguments: argparse.Namespace) -> int:
     summary = session.summary(tracker, score, first.input_names, names)
     print(summary, file=sys.stderr if arguments.output == "-" else sys.stdout)
     if arguments.plot:
-        from rnngen.adaptive.picture import draw
+        from rnngen.adaptive.plot import draw
 
         draw(score, names, arguments.plot)
     if arguments.model and not diverged:
@@ -142,7 +142,7 @@ def _source(arguments: argparse.Namespace) -> Spec | Model:
         raise OptionError(f"name the network, and a saved learner as --resume {arguments.spec}")
     if not options.is_model(arguments.spec):
         return options.load_spec(arguments)
-    from rnngen.fitting import load
+    from rnngen.model import load
     from rnngen.fitting.networks import require_sample_time
 
     if arguments.sizes or arguments.dtype or arguments.no_scale or arguments.seed is not None:

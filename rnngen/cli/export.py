@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rnngen.fitting import load
+    from rnngen.model import load
 
     keys = (*_LEARNING, "factored", "staggered")
     options = {key: x for key in keys if (x := getattr(arguments, key)) is not None}

@@ -12,8 +12,7 @@ from rnngen.export.source import Sources
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.cache import PREFIX, load_library
 
-if TYPE_CHECKING:
-    from rnngen.fitting.model import Model
+from rnngen.system import System
 
 _DECLARATIONS = f"""
 void {PREFIX}_reset(void *state);
@@ -21,7 +20,7 @@ void {PREFIX}_run(void *state, size_t steps, const void *u, void *y);
 """
 
 
-def measure_drift(model: Model, u: Array) -> Drift:
+def measure_drift(model: System, u: Array) -> Drift:
     """Both get the same inputs: `u`, which is in physical units, rounded to float32."""
     inputs = u.astype(np.float32)
     single, double = (_run(Sources(model, dtype), inputs.astype(dtype)) for dtype in ("float32", "float64"))

@@ -15,8 +15,9 @@ from rnngen.export.names import check_name
 from rnngen.export.reference import STEPS, Reference
 from rnngen.export.report import Drift, Report, costs
 from rnngen.export.source import MARK, Sources
-from rnngen.fitting.model import FLOAT64, Model
-from rnngen.fitting.probe import probe
+from rnngen.system import System
+from rnngen.system import FLOAT64
+from rnngen.learning.probe import probe
 from rnngen.labels import by_name
 from rnngen.optim import options as checked
 from rnngen.runtime import arrays
@@ -27,7 +28,7 @@ _DRIFT_STEPS, _FEWEST_DRIFT_STEPS, _DRIFT_OPERATIONS = 100_000, 1000, 10**10
 
 
 def export(
-    model: Model,
+    model: System,
     folder: files.PathLike,
     name: str | None = None,
     dtype: Any = None,
@@ -70,7 +71,7 @@ def export(
     return replace(needs, files=tuple(paths), drift=drift, notes=tuple(notes))
 
 
-def _typical_inputs(model: Model, u: Any) -> Array:
+def _typical_inputs(model: System, u: Any) -> Array:
     inputs = arrays.sequences(by_name(u, model.input_names, "u"), model.network.n_inputs, FLOAT64, "u")
     inputs.require(np.isfinite(inputs.rows), "u", "inputs must be finite")
     if not len(inputs.rows):
@@ -78,7 +79,7 @@ def _typical_inputs(model: Model, u: Any) -> Array:
     return model.input_scaling.to_inner(inputs.rows)
 
 
-def _drift(model: Model, steps: int, given: Array | None, notes: list[str]) -> Drift | None:
+def _drift(model: System, steps: int, given: Array | None, notes: list[str]) -> Drift | None:
     try:
         drift = measure_drift(model, model.input_scaling.to_physical(probe(model, steps, given)))
     except BuildError as error:

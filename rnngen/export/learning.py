@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.adaptive.defaults import trained_options
-from rnngen.adaptive.memory import first_values
-from rnngen.adaptive.settings import Settings, settle
+from rnngen.learning.tuning import trained_options
+from rnngen.learning.native import first_values
+from rnngen.learning.settings import Settings, settle
 from rnngen.codegen.learner.plan import Plan, weight_offsets
 from rnngen.codegen.learner.source import learner_context
 from rnngen.export.constants import table
@@ -18,8 +18,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights
 from rnngen.spec.model import Spec
 
-if TYPE_CHECKING:
-    from rnngen.fitting.model import Model
+from rnngen.system import System
 
 
 class _Staggered(Settings):
@@ -33,7 +32,7 @@ class Learning:
     """`u` holds typical inputs in the network's units, if they are known."""
 
     def __init__(
-        self, model: Model, dtype: str, method: str, options: Mapping[str, Any], u: Array | None
+        self, model: System, dtype: str, method: str, options: Mapping[str, Any], u: Array | None
     ) -> None:
         spec, given = model.spec, dict(options)
         # Process noise for every weight at every sample costs a microcontroller some twenty times the rest.

@@ -10,9 +10,9 @@ from itertools import cycle
 
 import numpy as np
 
-from rnngen.adaptive.learner import Learner
-from rnngen.adaptive.settings import Settings
-from rnngen.fitting.model import Model
+from rnngen.learning.learner import Learner
+from rnngen.learning.settings import Settings
+from rnngen.system import System
 from rnngen.oracle.hyperdual import HyperDual
 from rnngen.oracle.interpreter import Interpreter
 from rnngen.runtime.arrays import Array
@@ -28,7 +28,7 @@ def suits_oracle(spec: Spec, settings: Settings) -> bool:
     return not special and spec.n_weights <= _MOST_WEIGHTS
 
 
-def learned_outputs(model: Model, settings: Settings, u: Array, y: Array) -> Array:
+def learned_outputs(model: System, settings: Settings, u: Array, y: Array) -> Array:
     spec, options = model.spec, settings.options
     if not suits_oracle(spec, settings):
         learner = Learner(model.network, model.w, settings)

@@ -18,7 +18,7 @@ from rnngen.errors import DataError
 from rnngen.export.constants import Table, table
 from rnngen.export.recursion import learned_outputs
 from rnngen.export.source import FAINT
-from rnngen.fitting.model import Model
+from rnngen.system import System
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
@@ -45,7 +45,7 @@ class Reference:
     """`u` is in the network's units. `checks` and `signals` are in physical units."""
 
     def __init__(
-        self, model: Model, dtype: str, u: Array, targets: bool, jacobians: bool, learning: Learning | None
+        self, model: System, dtype: str, u: Array, targets: bool, jacobians: bool, learning: Learning | None
     ) -> None:
         self._model, self._dtype, self._epsilon = model, dtype, float(np.finfo(dtype).eps)
         self._faint = FAINT[dtype, model.spec.physical]
@@ -85,7 +85,7 @@ class Reference:
         y.flat[6::11] = np.nan
         return self._rounded(y, scaling.to_physical, scaling.to_inner)
 
-    def _nearby(self) -> Iterator[tuple[Model, Array]]:
+    def _nearby(self) -> Iterator[tuple[System, Array]]:
         """The model and the inputs in float64: first as they are, then moved by a rounding."""
         model, random = self._model, np.random.default_rng(0)
         network = Network(model.spec, np.dtype(np.float64))
@@ -96,7 +96,7 @@ class Reference:
             )
             yield Model(network, w, state=state), u
 
-    def _outputs(self, name: str, run: Callable[[Model, Array], Array]) -> Check:
+    def _outputs(self, name: str, run: Callable[[System, Array], Array]) -> Check:
         exact, *others = (run(model, u) for model, u in self._nearby())
         scaling = self._model.output_scaling
         with np.errstate(all="ignore"):
@@ -159,11 +159,11 @@ class Reference:
         )
 
 
-def _simulate(model: Model, u: Array, y: Array | None = None) -> Array:
+def _simulate(model: System, u: Array, y: Array | None = None) -> Array:
     return Problem(model.spec, u, y, state=model.state).simulate(model.w).outputs
 
 
-def _linearised(model: Model, u: Array, at: int) -> Array:
+def _linearised(model: System, u: Array, at: int) -> Array:
     """[A B; C D] after `at` steps."""
     state = Problem(model.spec, u[:at], state=model.state).simulate(model.w).state[0] if at else model.state
     slopes = slopes_at(model, state, u[at])

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from rnngen.errors import DataError, OptionError
-from rnngen.fitting.model import FLOAT64, Model
-from rnngen.fitting.parts import Scaling
-from rnngen.fitting.stamped import frame_records, signal_labels
+from rnngen.model import Model
+from rnngen.system import FLOAT64
+from rnngen.system import Scaling
+from rnngen.model.alignment import frame_records, signal_labels
 from rnngen.frames import is_frame
 from rnngen.labels import by_name, order, placeholders, symbols
 from rnngen.runtime import arrays

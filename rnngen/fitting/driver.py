@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnngen.errors import DataError, OptionError, ReportedWarning, warn
-from rnngen.fitting.choice import Verdict
-from rnngen.fitting.crew import crew_for
+from rnngen.fitting.selection import Verdict
+from rnngen.fitting.runner import crew_for
 from rnngen.fitting.dataset import Given, gather, in_order
 from rnngen.fitting.descent import Point
-from rnngen.fitting.finish import finish, prior_of, with_states
+from rnngen.fitting.refit import finish, prior_of, with_states
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.model import Model
+from rnngen.model import Model
 from rnngen.fitting.networks import ever_larger, networks_for, sample_time_for, state_size
 from rnngen.fitting.order import with_enough_states
-from rnngen.fitting.parts import Scaling, Training
+from rnngen.system import Scaling, Training
 from rnngen.fitting.plan import Options, Plan, checked_options, make_plans
 from rnngen.fitting.scaling import balanced, choose_scalings
 from rnngen.fitting.search import Findings, Search

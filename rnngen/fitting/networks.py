@@ -10,8 +10,8 @@ from typing import Any
 from rnngen import spec as specs
 from rnngen.errors import OptionError
 from rnngen.fitting.dataset import Given
-from rnngen.fitting.model import Model
-from rnngen.fitting.series import fed_with_targets
+from rnngen.model import Model
+from rnngen.model.series import fed_with_targets
 from rnngen.runtime.arrays import real_type
 from rnngen.runtime.network import Network
 from rnngen.sampling.rates import chosen_sample_time, require_rate

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rnngen.errors import OptionError
-from rnngen.fitting import cuts
+from rnngen.fitting import splits
 from rnngen.fitting.affine import AffineForm, affine_form
 from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.loss import BATCH_SIZE, WARMUP, WINDOW, steps_per_sweep
@@ -128,7 +128,7 @@ def make_plans(networks: Sequence[Network], data: Dataset, options: Options, con
     kept = steps if "adam" in methods or steps < 2 * enough else enough
     if "lm" in methods and "adam" not in methods:
         kept = min(kept, *(_most_searched_steps(spec, data) for spec in specs))
-    excerpt = cuts.excerpt(data, kept)
+    excerpt = splits.excerpt(data, kept)
     if options.validation is None:
         needed = len(specs) > 1 or _penalised(specs[0]).any()
         share = 0.1 if "adam" in methods and steps > _PLENTY else 0.25

@@ -8,7 +8,7 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.parts import LARGEST, Scaling
+from rnngen.system import LARGEST, Scaling
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.spec.graph import needs_first, operands_of

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnngen.fitting.choice import Trial, Verdict, choose
-from rnngen.fitting.crew import Crew
+from rnngen.fitting.selection import Trial, Verdict, choose
+from rnngen.fitting.runner import Crew
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.plan import Plan
 from rnngen.fitting.remote import Batch, Remote

@@ -14,7 +14,7 @@ from time import monotonic, time
 import numpy as np
 
 from rnngen.errors import DataError
-from rnngen.fitting import affine, cuts
+from rnngen.fitting import affine, splits
 from rnngen.fitting.descent import Allowance, Point, descend, error_of
 from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.plan import Plan
@@ -58,7 +58,7 @@ def run_start(
     plan: Plan, number: int, given: Array | None, allowance: Allowance, threads: int
 ) -> list[Candidate]:
     """`given` is a point to continue from. There is no candidate if no finite start can be found."""
-    kept, withheld = cuts.fold(plan.excerpt, plan.validation, number)
+    kept, withheld = splits.fold(plan.excerpt, plan.validation, number)
     loss = Loss(plan.network, kept, threads)
     held = Loss(plan.network, withheld, threads) if withheld else None
     random = np.random.default_rng([plan.options.seed, number])
@@ -141,7 +141,7 @@ def _first_point(
     if spec.physical and number % 2:
         # Over a short horizon, a wrong frequency or an unstable guess is still a small error.
         for horizon in (1 / 64, 1 / 16, 1 / 4):
-            short = Loss(plan.network, cuts.beginnings(loss.data, horizon), loss.threads)
+            short = Loss(plan.network, splits.beginnings(loss.data, horizon), loss.threads)
             if np.count_nonzero(short.data.weight) > 5 * len(x):
                 with suppress(DataError):
                     trial = descend(

@@ -8,7 +8,7 @@ from typing import Any
 from rnngen.data import Columns, Record, read_records
 from rnngen.errors import OptionError, ReportedWarning, warn
 from rnngen.files import PathLike, write_text
-from rnngen.fitting import Model
+from rnngen.model import Model
 from rnngen.optim import options
 from rnngen.report import tables, text
 from rnngen.report.baseline import linear_model

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnngen.data import Record
-from rnngen.fitting import Model
+from rnngen.model import Model
 from rnngen.fitting.dataset import gather
 from rnngen.fitting.driver import train
 from rnngen.fitting.plan import Options, checked_options

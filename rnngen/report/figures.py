@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from rnngen.fitting import Training
+from rnngen.model import Training
 from rnngen.report.correlation import Correlation
 from rnngen.report.scores import Comparison
 from rnngen.runtime.arrays import Array

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from rnngen.codegen.variant import TEMPLATES
-from rnngen.fitting import Model
+from rnngen.model import Model
 from rnngen.report import figures, tables
 from rnngen.report.correlation import autocorrelation, cross_correlation
 from rnngen.report.scores import Comparison

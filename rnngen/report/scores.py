@@ -14,7 +14,7 @@ import numpy as np
 
 from rnngen.data import Record
 from rnngen.errors import DataError
-from rnngen.fitting import Model
+from rnngen.model import Model
 from rnngen.runtime.arrays import Array
 from rnngen.sampling.rates import require_rate
 from rnngen.sampling.record import by_source

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnngen.fitting import Model
+from rnngen.model import Model
 from rnngen.report.scores import Comparison, Scores
 from rnngen.spec.model import Parameter
 

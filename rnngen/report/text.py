@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnngen.errors import printable
-from rnngen.fitting import Model
+from rnngen.model import Model
 from rnngen.report import tables
 from rnngen.report.scores import Comparison
 

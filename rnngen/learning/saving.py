@@ -12,7 +12,7 @@ import numpy as np
 
 from rnngen import files
 from rnngen import spec as specs
-from rnngen.adaptive.learner import Learner, online
+from rnngen.learning.learner import Learner, online
 from rnngen.errors import BuildError, FileError
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import compile

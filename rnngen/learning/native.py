@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.adaptive.settings import Settings
+from rnngen.learning.settings import Settings
 from rnngen.codegen.learner.plan import Plan, column_heights, weight_offsets
 from rnngen.codegen.places import padded
 from rnngen.runtime.arrays import Array, memory_for

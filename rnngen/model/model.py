@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
-from rnngen.fitting.initial import estimate_state
-from rnngen.fitting.parts import Scaling, StatePrior, Training
-from rnngen.fitting.stamped import aligned
+from rnngen.model.initial_state import estimate_state
+from rnngen.system import Scaling, StatePrior, Training
+from rnngen.model.alignment import aligned
 from rnngen.labels import by_name, placeholders
 from rnngen.optim import options
 from rnngen.runtime import arrays
@@ -204,7 +204,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Writes one file, whole or not at all, which `rnngen.load` reads."""
-        from rnngen.fitting.modelfile import save
+        from rnngen.model.file import save
 
         save(self, path)
 

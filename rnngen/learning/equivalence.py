@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnngen.adaptive.learner import Learner, online, require_network, usable_weights
-from rnngen.adaptive.settings import named, settle
+from rnngen.learning.learner import Learner, online, require_network, usable_weights
+from rnngen.learning.settings import named, settle
 from rnngen.errors import OptionError, SpecError
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
@@ -74,7 +74,7 @@ def referent(
 
     The outputs stay as they are, unless an amplitude can go nowhere else.
     """
-    from rnngen.adaptive.symmetry import NoReferent, Symmetry
+    from rnngen.learning.symmetry import NoReferent, Symmetry
     from rnngen.ir.step import translate
 
     require_network(net, "referent")

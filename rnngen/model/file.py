@@ -12,8 +12,8 @@ import numpy as np
 from rnngen import spec as specs
 from rnngen.errors import Error, FileError
 from rnngen.files import PathLike, replacing
-from rnngen.fitting.model import Model
-from rnngen.fitting.parts import Scaling, StatePrior, Training
+from rnngen.model import Model
+from rnngen.system import Scaling, StatePrior, Training
 from rnngen.labels import Placeholders, placeholders
 from rnngen.runtime.arrays import Array, real_type
 from rnngen.runtime.network import Network

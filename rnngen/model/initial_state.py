@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnngen.fitting.parts import StatePrior
+from rnngen.system import StatePrior
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 

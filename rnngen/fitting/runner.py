@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from rnngen.fitting.descent import Allowance
-from rnngen.fitting.logbook import Logbook
+from rnngen.fitting.progress import Logbook
 from rnngen.optim.blas import one_thread
 
 Outcome = TypeVar("Outcome")

@@ -10,7 +10,7 @@ import numpy as np
 
 from rnngen import spec as specs
 from rnngen.errors import DataError
-from rnngen.fitting.model import Model
+from rnngen.model.model import Model
 from rnngen.optional import require
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import compile

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnngen.fitting import cuts
+from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.plan import Plan
 from rnngen.fitting.start import Candidate
@@ -49,10 +49,10 @@ class Trial:
         self._network = network = plan.network
         steps = int(np.clip(3 * max(data.lengths), _SHORTEST_PROBE, _LONGEST_PROBE))
         random, mean = np.random.default_rng(plan.options.seed), data.u.mean(axis=0)
-        usual, other = (cuts.reshuffled(data.u, steps, random) for _ in range(2))
+        usual, other = (splits.reshuffled(data.u, steps, random) for _ in range(2))
         harsh = other if network.spec.physical else mean + _HARSH_GAIN * (other - mean)
         first = data.u[data.records[0]][:_LONGEST_PROBE]
-        self._inputs = [*(cuts.blended(first, random) for _ in range(_NEAR_INPUTS)), usual, harsh]
+        self._inputs = [*(splits.blended(first, random) for _ in range(_NEAR_INPUTS)), usual, harsh]
         self._middle = np.nanmean(data.y, axis=0)
         reach = np.maximum(np.nanmax(np.abs(data.y - self._middle), axis=0), 1)
         if network.spec.physical:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnngen.adaptive.memory import Memory
-from rnngen.adaptive.settings import Settings, settle
+from rnngen.learning.native import Memory
+from rnngen.learning.settings import Settings, settle
 from rnngen.errors import DataError, Error, FileError, OptionError
 from rnngen.files import PathLike
 from rnngen.labels import by_name, symbols
@@ -149,14 +149,14 @@ class Learner:
             self.memory.restart()
 
     def save(self, path: PathLike) -> None:
-        from rnngen.adaptive.saving import save
+        from rnngen.learning.saving import save
 
         save(self, path)
 
     @staticmethod
     def load(path: PathLike) -> Learner:
         """A saved learner, which goes on exactly where it stopped."""
-        from rnngen.adaptive.saving import opened
+        from rnngen.learning.saving import opened
 
         with opened(path) as (learner, extras, _):
             if extras:

@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.adaptive.settings import named, settle
-from rnngen.fitting.probe import like_training, typical_state
+from rnngen.learning.settings import named, settle
+from rnngen.learning.probe import like_training, typical_state
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_parameter
 from rnngen.spec.model import Spec
 
-if TYPE_CHECKING:
-    from rnngen.fitting.model import Model
+from rnngen.system import System
 
 # The filter's q for a weight whose slope is near 1, and its p as a multiple of that.
 _NOISE, _FIRST_NOISE = 1e-5, 100
@@ -37,7 +36,7 @@ def fresh_options(spec: Spec, method: str, given: Mapping[str, Any], scaled: boo
 
 
 def trained_options(
-    model: Model, method: str, given: Mapping[str, Any], u: Array | None = None
+    model: System, method: str, given: Mapping[str, Any], u: Array | None = None
 ) -> dict[str, Any]:
     """The options for `online`. `u` holds typical inputs in the network's units, if they are known."""
     spec = model.spec
@@ -75,14 +74,14 @@ def with_defaults(spec: Spec, defaults: Mapping[str, Any], given: Mapping[str, A
     return options
 
 
-def _power(model: Model, u: Array) -> float:
+def _power(model: System, u: Array) -> float:
     """The mean square of the outputs' slopes, summed over the weights. Random directions estimate it."""
     free = free_weights(model.spec)
     directions = np.random.default_rng(0).choice([-1.0, 1.0], (_DIRECTIONS, len(free))) * free
     return float(_mean_squares(model, u, directions)[1].sum(axis=0).mean())
 
 
-def _information(model: Model, u: Array, noise: Array) -> Array:
+def _information(model: System, u: Array, noise: Array) -> Array:
     """What a typical sample tells of each weight: its squared slopes, over the outputs' noise variances."""
     variance, squares = _mean_squares(model, u, np.eye(len(model.w)))
     first = np.abs(np.concatenate([np.broadcast_to(p.center, p.size) for p in model.spec.parameters]))
@@ -94,7 +93,7 @@ def _information(model: Model, u: Array, noise: Array) -> Array:
     return information.clip(1 / _LARGEST, _LARGEST)
 
 
-def _mean_squares(model: Model, u: Array, directions: Array) -> tuple[Array, Array]:
+def _mean_squares(model: System, u: Array, directions: Array) -> tuple[Array, Array]:
     """Each output's variance, and the mean square of its slope along each direction of the weights."""
     spec, state = model.spec, typical_state(model)
     # A spec that reads its targets gets its own outputs.

@@ -10,8 +10,7 @@ import numpy as np
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 
-if TYPE_CHECKING:
-    from rnngen.fitting.model import Model
+from rnngen.system import System
 
 # Ranges of inputs to try, for equations that are not defined everywhere. Physical ones skip the first.
 _RANGES = ((-1.0, 1.0), (0.1, 1.0), (0.01, 0.1), (1e-5, 1e-4))
@@ -20,7 +19,7 @@ _HELD = 16  # samples, for each level of the slow noise
 _FACTORS, _RUNS = 73, 16
 
 
-def probe(model: Model, steps: int, given: Array | None) -> Array:
+def probe(model: System, steps: int, given: Array | None) -> Array:
     """Those given, over and over, or else a mix of slow and fast noise on which the model starts finite."""
     spec = model.spec
     if given is not None:
@@ -33,7 +32,7 @@ def probe(model: Model, steps: int, given: Array | None) -> Array:
     return next((u for u, run in zip(tries, runs, strict=True) if np.isfinite(run.outputs).all()), tries[0])
 
 
-def like_training(model: Model, given: Array | None) -> tuple[Array, float]:
+def like_training(model: System, given: Array | None) -> tuple[Array, float]:
     """Inputs such as the model will meet, for as long as it takes to respond; and its time constant."""
     u = _sized(model, probe(model, _STEPS, None)) if given is None else _liveliest(model, _STEPS, given)
     lag = _time_constant(model, u)
@@ -44,7 +43,7 @@ def like_training(model: Model, given: Array | None) -> tuple[Array, float]:
     return _sized(model, probe(model, _STEPS, None).repeat(math.ceil(lag / _HELD), axis=0)[:steps]), lag
 
 
-def _liveliest(model: Model, steps: int, given: Array) -> Array:
+def _liveliest(model: System, steps: int, given: Array) -> Array:
     """The stretch in which the inputs vary most. A record often starts at rest."""
     stretches = np.array_split(given, max(len(given) // steps, 1))
     spread = given.std(axis=0)
@@ -52,13 +51,13 @@ def _liveliest(model: Model, steps: int, given: Array) -> Array:
     return probe(model, steps, best)
 
 
-def typical_state(model: Model) -> Array:
+def typical_state(model: System) -> Array:
     """The middle of the states that `fit` saw. The model's own first state may be far from them."""
     state: Array = np.median(model.prior.states, axis=0) if model.prior else model.state
     return state
 
 
-def _sized(model: Model, u: Array) -> Array:
+def _sized(model: System, u: Array) -> Array:
     """A physical spec has no scaling, so `u` gets the level and spread that give the states `fit` saw."""
     if not (model.spec.physical and model.prior and model.prior.states.any() and model.spec.n_inputs):
         return u
@@ -81,7 +80,7 @@ def _sized(model: Model, u: Array) -> Array:
     return sized
 
 
-def _time_constant(model: Model, u: Array) -> float:
+def _time_constant(model: System, u: Array) -> float:
     """From how fast the outputs forget what a change of the weights did to the state.
 
     Delayed inputs and targets, which no weight reaches, do not count.
