@@ -6,21 +6,27 @@ from typing import TYPE_CHECKING
 from rnngen.errors import Error, Warning
 
 if TYPE_CHECKING:
-    from rnngen.adaptive import DivergenceError, Learner, Tracker, adapt, online, referent
+    from rnngen.adaptive import Tracker, adapt
+    from rnngen.fitting import fit
+    from rnngen.learning.equivalence import referent
+    from rnngen.learning.learner import DivergenceError, Learner, online
+    from rnngen.model import Model, load
     from rnngen.model.pytorch import from_torch
-    from rnngen.fitting import Model, fit, load
     from rnngen.optim import minimize
     from rnngen.runtime.network import Network, compile
     from rnngen.runtime.objective import Objective
 
 # A name's module is imported when the name is first used, so that a program starts with only what it needs.
 _HOMES = {
-    **dict.fromkeys(("DivergenceError", "Learner", "Tracker", "adapt", "online", "referent"), "adaptive"),
-    **dict.fromkeys(("Model", "fit", "load"), "fitting"),
+    **dict.fromkeys(("DivergenceError", "Learner", "online"), "learning.learner"),
+    **dict.fromkeys(("Tracker", "adapt"), "adaptive"),
+    **dict.fromkeys(("Model", "load"), "model"),
     **dict.fromkeys(("Network", "compile"), "runtime.network"),
     "Objective": "runtime.objective",
-    "from_torch": "bridges.pytorch",
+    "fit": "fitting",
+    "from_torch": "model.pytorch",
     "minimize": "optim",
+    "referent": "learning.equivalence",
 }
 
 __all__ = [

@@ -1,14 +1,17 @@
-"""The plain parts of a model besides its network and weights."""
+"""A model as plain data, which export, the bridges and the learners work on. `Model` builds on it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rnngen.runtime.arrays import Array, Sequences
+from rnngen.runtime.network import Network
+from rnngen.spec.model import Spec
 
+FLOAT64 = np.dtype(np.float64)
 # By the dtype's size. The loss squares a value, and the optimisers square its gradient in float64.
 LARGEST = {4: 1e18, 8: 1e70}
 
@@ -49,31 +52,20 @@ class StatePrior:
     correlation: Array  # for each output: the share of a residual that carries over to the next sample
 
 
-@dataclass(frozen=True, eq=False)
-class Training:
-    """How a model was trained.
+@dataclass(eq=False)
+class System:
+    """A network with its weights, and the scaling between it and the plant."""
 
-    The histories have an entry for each iteration of the winning start, through all its stages. Each is
-    sqrt(2 E / targets) for the loss E in the network's own units: for the default loss, the scaled RMSE.
-    `validation_history` is NaN where there was no validation.
-    """
-
-    method: str
-    reason: str
-    seed: int = 0
-    seconds: float = 0.0
-    starts: int = 1
-    l2: float = 0.0
-    l1: float = 0.0
-    history: Array = field(default_factory=lambda: np.empty(0), repr=False)
-    validation_history: Array = field(default_factory=lambda: np.empty(0), repr=False)
-    rmse: Array | None = None  # for each output, in physical units, over all the records
-    validation_rmse: Array | None = None  # the same over the samples held out, before they were trained on
-    standard_errors: Array | None = field(default=None, repr=False)  # for each weight; infinite if unknown
-    warnings: tuple[str, ...] = ()
-    # For each combination of sizes tried: those sizes, and the validation error as in the histories.
-    search: tuple[tuple[dict[str, int], float], ...] = ()
+    network: Network
+    w: Array
+    input_scaling: Scaling
+    output_scaling: Scaling
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    sample_time: float | None
+    state: Array
+    prior: StatePrior | None
 
     @property
-    def iterations(self) -> int:
-        return len(self.history)
+    def spec(self) -> Spec:
+        return self.network.spec

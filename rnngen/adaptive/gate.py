@@ -10,8 +10,8 @@ import numpy as np
 
 from rnngen.adaptive import outliers
 from rnngen.adaptive.hypotheses import LAGS, Window
-from rnngen.learning.learner import DivergenceError
 from rnngen.adaptive.scaled import Scaled
+from rnngen.learning.learner import DivergenceError
 from rnngen.runtime.arrays import Array
 
 _FIRST = 32  # values of a signal, which have only each other to be measured by
@@ -31,7 +31,9 @@ class Gate:
         empty = np.empty((0, scaled.bounds().shape[1]))
         self.rows = kept.get("rows", empty).reshape(-1, empty.shape[1])
         self.aside = kept.get("aside", empty).reshape(self.rows.shape) != 0
-        self._checkpoint = {k.partition(".")[2]: x for k, x in kept.items() if k.startswith("checkpoint.")}
+        # An older file's checkpoint comes without the rows to replay from it.
+        keys = [key for key in kept if key.startswith("checkpoint.") and "rows" in kept]
+        self._checkpoint = {key.partition(".")[2]: kept[key] for key in keys}
         self.counts = np.zeros(empty.shape[1], int)  # of the outliers that are settled
         self._settled: list[tuple[int, Array]] = []  # `aside` for the last call, by the first sample's number
         self._refresh()

@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from rnngen.learning.learner import DivergenceError, Learner
 from rnngen.adaptive.outliers import outside
 from rnngen.adaptive.scaler import Signals
+from rnngen.learning.learner import DivergenceError, Learner
 from rnngen.runtime.arrays import Array
 from rnngen.spec import model
 from rnngen.spec.model import Expr, Spec
@@ -157,13 +157,13 @@ class Scaled:
 
     def checkpoint(self) -> dict[str, Array]:
         """All that samples change, for `roll_back`."""
-        samples, w, snapshot = self.learner.frozen()
-        return self.kept() | snapshot | {"w": w, "samples": np.array(float(samples))}
+        now = self.learner.snapshot()
+        return self.kept() | now.memory | {"w": now.w, "samples": np.array(float(now.samples))}
 
     def roll_back(self, checkpoint: Mapping[str, Array]) -> None:
         self._resume(checkpoint)
-        self.learner.w = checkpoint["w"]
-        self.learner.__setstate__((int(checkpoint["samples"]), checkpoint))
+        self.learner.w, self.learner.samples = checkpoint["w"], int(checkpoint["samples"])
+        self.learner.memory.restore(checkpoint)
 
     @contextmanager
     def undone(self) -> Iterator[None]:

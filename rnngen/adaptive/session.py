@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from rnngen.adaptive.gain import GainMeter, Score
-from rnngen.learning.learner import DivergenceError
 from rnngen.adaptive.tracker import Tracker
 from rnngen.data import Record, write_table
 from rnngen.errors import DataError, OptionError
 from rnngen.files import replacing
+from rnngen.learning.learner import DivergenceError
 from rnngen.runtime.arrays import Array
 from rnngen.sampling.rates import wav_rate
 

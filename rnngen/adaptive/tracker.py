@@ -5,33 +5,44 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from rnngen.adaptive import saving
-from rnngen.learning.tuning import fresh_options, trained_options
 from rnngen.adaptive.gate import Gate
-from rnngen.learning.learner import Learner, checked_rows, online, require_samples
 from rnngen.adaptive.naming import Names, names_for
 from rnngen.adaptive.scaled import Scaled
-from rnngen.learning.settings import DEFAULTS
 from rnngen.adaptive.scaler import Signals
 from rnngen.codegen.learner.plan import free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
-from rnngen.model.alignment import aligned
 from rnngen.labels import Placeholders, by_name, placeholders
+from rnngen.learning import defaults, saving
+from rnngen.learning.learner import Learner, checked_rows, online, require_samples
+from rnngen.learning.tuning import trained_options, with_defaults
 from rnngen.locks import fork_safe_lock
+from rnngen.model import Model, Scaling
+from rnngen.model.alignment import aligned
+from rnngen.model.series import fed_state, fed_with_targets
 from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.network import Network
+from rnngen.system import FLOAT64
 
-if TYPE_CHECKING:
-    from rnngen.model import Model
 
-_FLOAT64 = np.dtype(np.float64)
-_MOST_FILTERED_WEIGHTS = 1000
-_WILD = 3.0
+class _TrackerNotes(msgspec.Struct, kw_only=True):
+    """What a tracker's file holds besides its learner and its arrays."""
+
+    input_names: Names | None = None
+    output_names: Names | None = None
+    sample_time: float | None = None
+    time_step: float | None = None
+    unnamed: tuple[str, ...] = ()  # which of the first two hold placeholders
+    wild: float
+
+    def names(self, key: str, letter: str) -> Names | None:
+        names = tuple(getattr(self, key) or ())
+        return placeholders(letter, len(names)) if key in self.unnamed else names or None
 
 
 def adapt(
@@ -48,23 +59,25 @@ def adapt(
 
     The input of a `series` is its last target. `method` and `options` are those of `online`.
     """
-    trained = None if isinstance(source, Network) else _trained(source)
+    if not isinstance(source, Network | Model):
+        raise OptionError(
+            f"adapt needs a network from rnngen.compile or a model, not {type(source).__name__}"
+        )
+    trained = source if isinstance(source, Model) else None
     net = source if isinstance(source, Network) else source.network
     if series and net.n_inputs != net.n_outputs:
         raise OptionError(f"a series needs as many inputs as outputs, not {net.n_inputs} and {net.n_outputs}")
     if wild is None:
-        wild = _WILD if scale else inf
+        wild = defaults.WILD if scale else inf
     if not isinstance(wild, Real) or not wild > 0:
         raise OptionError(f"wild must be above zero, or inf to take every sample, not {wild!r}")
     ranged = scale and not net.spec.physical and not trained
     free, tuned = free_count(net.spec), bool(options)
-    implied = [name for name in DEFAULTS if options.keys() & DEFAULTS[name].keys()]
-    method = method or [*implied, "ekf" if free <= _MOST_FILTERED_WEIGHTS else "rtrl"][0]
-    options = (
-        trained_options(trained, method, options)
-        if trained
-        else fresh_options(net.spec, method, options, ranged)
-    )
+    method = method or defaults.method_for(options, free)
+    if trained:
+        options = trained_options(trained, method, options)
+    else:
+        options = with_defaults(net.spec, defaults.untrained(method, free, ranged), options)
     learner = online(net, trained.w if trained else net.init(seed), method, **options)
     u, y = Signals.start(net.n_inputs), Signals.start(net.n_outputs)
     if trained:
@@ -80,7 +93,7 @@ def adapt(
     kept = u.kept("u", "last" if series else "held") | y.kept("y")
     if y.trained and not tuned:  # Whoever sets the gains is told of divergence instead.
         kept["anchor"] = learner.w
-    tracker = Tracker(learner, kept, {"wild": float(wild)})
+    tracker = Tracker(learner, kept, _TrackerNotes(sample_time=net.spec.sample_time, wild=float(wild)))
     if trained:
         tracker.input_names = None if series else trained.input_names
         tracker.output_names, tracker.sample_time = trained.output_names, trained.sample_time
@@ -88,27 +101,17 @@ def adapt(
     return tracker
 
 
-def _trained(source: object) -> Model:
-    from rnngen.model import Model
-
-    if not isinstance(source, Model):
-        raise OptionError(
-            f"adapt needs a network from rnngen.compile or a model, not {type(source).__name__}"
-        )
-    return source
-
-
 class Tracker:
     """`learner` sees the scaled signals. The names are None until a model or labelled data gives them."""
 
-    def __init__(self, learner: Learner, kept: Mapping[str, Array], notes: Mapping[str, Any]) -> None:
+    def __init__(self, learner: Learner, kept: Mapping[str, Array], notes: _TrackerNotes) -> None:
         self._scaled = scaled = Scaled(learner, kept)
         self.learner, self.series = learner, scaled.series
-        self.input_names = _noted_names(notes, "input_names", "u")
-        self.output_names = _noted_names(notes, "output_names", "y")
-        self.time_step: float | None = notes.get("time_step")  # of time stamps, if not the sample time
-        self.sample_time: float | None = notes.get("sample_time", learner.net.spec.sample_time)
-        self._gate = Gate(scaled, float(notes["wild"]), kept)
+        self.input_names = notes.names("input_names", "u")
+        self.output_names = notes.names("output_names", "y")
+        self.time_step = notes.time_step  # of time stamps, if not the sample time
+        self.sample_time = notes.sample_time
+        self._gate = Gate(scaled, notes.wild, kept)
         self._lock = fork_safe_lock()
 
     def __repr__(self) -> str:
@@ -116,7 +119,7 @@ class Tracker:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _unpickled, (self.learner.__reduce__(), *self._kept()), self._gate.counts
+            return _restored, (self.learner.snapshot(), *self._kept()), self._gate.counts
 
     def __setstate__(self, counts: Array) -> None:
         self._gate.counts = counts
@@ -173,10 +176,6 @@ class Tracker:
 
         The names and the sample time are the tracker's, unless they are given.
         """
-        from rnngen.model import Model
-        from rnngen.system import Scaling
-        from rnngen.model.series import fed_state, fed_with_targets
-
         with self._lock:
             u, y = self._scaled.u, self._scaled.y
             (u_middle, u_unit), (y_middle, y_unit) = u.scaling(), y.scaling()
@@ -202,23 +201,29 @@ class Tracker:
 
     def save(self, path: PathLike) -> None:
         with self._lock:
-            saving.save(self.learner, path, *self._kept())
+            kept, notes = self._kept()
+            saving.save(self.learner.snapshot(), path, kept, msgspec.structs.asdict(notes))
 
     @staticmethod
     def load(path: PathLike) -> Tracker:
         """A saved tracker, which goes on exactly where it stopped. A saved learner stays unscaled."""
-        with saving.opened(path) as (learner, kept, notes):
-            # Release 0.2 kept `wild` at the head of this array. Before it, every sample was taken.
-            wild = float(kept["y_watch"][0, 0]) if "y_watch" in kept else inf
-            return Tracker(learner, kept, notes or {"wild": wild})
+        with saving.opened(path) as (snapshot, kept, notes):
+            # Older files have `wild` in the note "case" or at the head of "y_watch", or take every sample.
+            wild = (
+                float(kept["y_watch"][0, 0]) if "y_watch" in kept else notes.get("case", {}).get("wild", inf)
+            )
+            notes = {"sample_time": snapshot.net.spec.sample_time, "wild": wild} | notes
+            return _restored(snapshot, kept, msgspec.convert(notes, _TrackerNotes))
 
-    def _kept(self) -> tuple[dict[str, Array], dict[str, Any]]:
+    def _kept(self) -> tuple[dict[str, Array], _TrackerNotes]:
         """The arrays and the notes that the constructor takes."""
         notes = {
             key: getattr(self, key) for key in ("input_names", "output_names", "sample_time", "time_step")
         }
-        notes["unnamed"] = [key for key, names in notes.items() if isinstance(names, Placeholders)]
-        return self._scaled.kept() | self._gate.kept(), notes | {"wild": self._gate.wild}
+        unnamed = tuple(key for key, names in notes.items() if isinstance(names, Placeholders))
+        return self._scaled.kept() | self._gate.kept(), _TrackerNotes(
+            **notes, unnamed=unnamed, wild=self._gate.wild
+        )
 
     def _counts(self) -> Array:
         with self._lock:
@@ -244,7 +249,7 @@ class Tracker:
             )
             u, y, to_rows = aligned(u, y, known, self.expected_step, bridge=False)
             u, y = by_name(u, known[0], "u"), by_name(y, known[1], "y")
-        inputs, targets = checked_rows(u, y, self._scaled.nu, net.n_outputs, _FLOAT64)
+        inputs, targets = checked_rows(u, y, self._scaled.nu, net.n_outputs, FLOAT64)
         if np.count_nonzero(np.isinf(rows := np.concatenate([inputs, targets], axis=1))):
             require_samples(np.where(np.isnan(inputs), 0, inputs), targets)
         return rows, names, to_rows
@@ -254,16 +259,5 @@ def _is_plain(values: Any) -> bool:
     return values is None or type(values) is float or (type(values) is np.ndarray and not values.dtype.names)
 
 
-def _noted_names(notes: Mapping[str, Any], key: str, letter: str) -> Names | None:
-    names = tuple(notes.get(key) or ())
-    return placeholders(letter, len(names)) if key in notes.get("unnamed", ()) else names or None
-
-
-def _unpickled(
-    learner_parts: tuple[Any, ...], kept: Mapping[str, Array], notes: Mapping[str, Any]
-) -> Tracker:
-    """The learner was taken apart at the same sample as the rest was copied."""
-    make, arguments, state = learner_parts
-    learner = make(*arguments)
-    learner.__setstate__(state)
-    return Tracker(learner, kept, notes)
+def _restored(snapshot: saving.Snapshot, kept: Mapping[str, Array], notes: _TrackerNotes) -> Tracker:
+    return Tracker(Learner.from_snapshot(snapshot), kept, notes)

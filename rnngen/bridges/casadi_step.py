@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from rnngen.bridges.casadi_maths import FUNCTIONS, MAY_BE_NON_FINITE, Value, ca, guarded, guarded_product
-from rnngen.system import System
 from rnngen.ir.index import Index
 from rnngen.ir.node import WEIGHTS, Node, Op, walk
 from rnngen.ir.step import INPUT, TARGET, translate
+from rnngen.system import System
 
 
 def to_casadi(model: System) -> Any:

@@ -9,8 +9,8 @@ from scipy import linalg
 
 from rnngen.bridges.slopes import Slopes, next_state, slopes_at
 from rnngen.errors import DataError
-from rnngen.system import System
 from rnngen.runtime.arrays import Array
+from rnngen.system import System
 
 _SETTLING_STEPS, _SETTLING_ROUNDS = 500, 40
 _ITERATIONS, _HALVINGS, _TRAINING_STARTS = 60, 20, 4

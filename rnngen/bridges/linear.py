@@ -12,13 +12,12 @@ from scipy import signal
 from rnngen.bridges.equilibrium import find_equilibrium
 from rnngen.bridges.slopes import slopes_at
 from rnngen.errors import DataError, OptionError
-from rnngen.system import System
-from rnngen.system import FLOAT64
 from rnngen.labels import by_name
 from rnngen.optim.blas import one_thread
 from rnngen.optional import require
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array
+from rnngen.system import FLOAT64, System
 
 MOST_STATES = 4096
 

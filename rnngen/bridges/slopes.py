@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnngen.system import System
 from rnngen.oracle.hyperdual import HyperDual
 from rnngen.oracle.interpreter import Interpreter
 from rnngen.runtime.arrays import Array
+from rnngen.system import System
 
 # Every signal is held once for each direction, so a large state takes its directions in turns.
 _DIRECTIONS_AT_ONCE = 512

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 from rnngen.cli import options
 from rnngen.errors import DataError, FileError, OptionError, printable, warn
+from rnngen.learning import defaults
 from rnngen.sampling.rates import common_rate, require_rate
 from rnngen.sampling.record import by_source, joined
 from rnngen.spec.model import Spec
@@ -32,12 +33,16 @@ if TYPE_CHECKING:
     from rnngen.data import Record
     from rnngen.model import Model
 
+_RTRL, _EKF = defaults.ONLINE["rtrl"], defaults.ONLINE["ekf"]
 _BY_PARAMETER = {
-    "rate": "rtrl: the learning rate (default: at most 0.1 and 1/sqrt(weights); less for a model)",
-    "rho": "rtrl: the rate at which the rates learn (default: 0)",
-    "second_order": "rtrl: the rate at which a gain learns through the previous update (default: 0)",
-    "p": "ekf: the weights' first variance (default: 10; far less for a model)",
-    "q": "ekf: process noise; more tracks faster (default: 0.001; less for a model; 0 if unscaled)",
+    "rate": f"rtrl: the learning rate (default: at most {_RTRL['rate']:g} and 1/sqrt(weights); "
+    "less for a model)",
+    "rho": f"rtrl: the rate at which the rates learn (default: {_RTRL['rho']:g})",
+    "second_order": "rtrl: the rate at which a gain learns through the previous update "
+    f"(default: {_RTRL['second_order']:g})",
+    "p": f"ekf: the weights' first variance (default: {defaults.UNTRAINED_P:g}; far less for a model)",
+    "q": f"ekf: process noise; more tracks faster (default: {defaults.UNTRAINED_Q:g}; less for a model; "
+    "0 if unscaled)",
 }
 _OPTIONS = (*_BY_PARAMETER, "adapt", "r", "method", "seed", "wild")
 
@@ -51,12 +56,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--inputs", metavar="COLUMNS", action="append", help="names or numbers, such as u1,u2; '' for none"
     )
     parser.add_argument("--outputs", metavar="COLUMNS", action="append", help="the columns to predict")
-    parser.add_argument("--method", choices=("ekf", "rtrl"), help="default: ekf, up to 1000 weights")
+    parser.add_argument(
+        "--method",
+        choices=("ekf", "rtrl"),
+        help=f"default: ekf, up to {defaults.MOST_FILTERED_WEIGHTS} weights",
+    )
     for name, about in _BY_PARAMETER.items():
         parser.add_argument(
             f"--{name.replace('_', '-')}", metavar="X", type=_entry, action="append", help=about
         )
-    parser.add_argument("--r", metavar="X", type=float, help="ekf: the targets' noise variance (default: 1)")
+    parser.add_argument(
+        "--r", metavar="X", type=float, help=f"ekf: the targets' noise variance (default: {_EKF['r']:g})"
+    )
     parser.add_argument(
         "--adapt", choices=("shared", "each"), help="with --rho: one rate (the default), or one per weight"
     )
@@ -68,7 +79,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--wild",
         metavar="X",
         type=float,
-        help="hold back a value more than X ranges outside its range; inf takes all (default: 3)",
+        help="hold back a value more than X ranges outside its range; inf takes all "
+        f"(default: {defaults.WILD:g})",
     )
     parser.add_argument(
         "-o",
@@ -86,8 +98,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rnngen.adaptive import DivergenceError, session
+    from rnngen.adaptive import session
     from rnngen.adaptive.gain import Score
+    from rnngen.learning.learner import DivergenceError
 
     _check_destinations(arguments)
     source = _source(arguments)
@@ -142,8 +155,8 @@ def _source(arguments: argparse.Namespace) -> Spec | Model:
         raise OptionError(f"name the network, and a saved learner as --resume {arguments.spec}")
     if not options.is_model(arguments.spec):
         return options.load_spec(arguments)
-    from rnngen.model import load
     from rnngen.fitting.networks import require_sample_time
+    from rnngen.model import load
 
     if arguments.sizes or arguments.dtype or arguments.no_scale or arguments.seed is not None:
         raise OptionError("a model has its sizes, dtype, weights and scaling: leave out those options")

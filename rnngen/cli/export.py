@@ -15,12 +15,14 @@ import re
 from pathlib import Path
 
 from rnngen.errors import OptionError
+from rnngen.learning.defaults import ONLINE, P_PER_Q, TRAINED_Q
 
 _LEARNING = {
     "rate": "rtrl: the learning rate (default: a gentle one, from the model's slopes)",
-    "p": "ekf: the weights' first variance (default: 0.001, or what suits a slow or physical model)",
-    "q": "ekf: process noise, which keeps the filter tracking (default: a hundredth of the default p)",
-    "r": "ekf: the scaled targets' noise variance (default: 1)",
+    "p": f"ekf: the weights' first variance (default: {P_PER_Q * TRAINED_Q:g}, "
+    "or what suits a slow or physical model)",
+    "q": f"ekf: process noise, which keeps the filter tracking (default: the default p / {P_PER_Q})",
+    "r": f"ekf: the scaled targets' noise variance (default: {ONLINE['ekf']['r']:g})",
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from rnngen.export.report import Drift, state_bytes
 from rnngen.export.source import Sources
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.cache import PREFIX, load_library
-
 from rnngen.system import System
 
 _DECLARATIONS = f"""

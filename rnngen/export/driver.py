@@ -15,13 +15,12 @@ from rnngen.export.names import check_name
 from rnngen.export.reference import STEPS, Reference
 from rnngen.export.report import Drift, Report, costs
 from rnngen.export.source import MARK, Sources
-from rnngen.system import System
-from rnngen.system import FLOAT64
-from rnngen.learning.probe import probe
 from rnngen.labels import by_name
+from rnngen.learning.probe import probe
 from rnngen.optim import options as checked
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array
+from rnngen.system import FLOAT64, System
 
 _TEMPLATES = {".c": "model.c.j2", ".h": "model.h.j2", "_selftest.c": "selftest.c.j2", ".cmake": "cmake.j2"}
 _DRIFT_STEPS, _FEWEST_DRIFT_STEPS, _DRIFT_OPERATIONS = 100_000, 1000, 10**10

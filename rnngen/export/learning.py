@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rnngen.learning.tuning import trained_options
-from rnngen.learning.native import first_values
-from rnngen.learning.settings import Settings, settle
 from rnngen.codegen.learner.plan import Plan, weight_offsets
 from rnngen.codegen.learner.source import learner_context
 from rnngen.export.constants import table
+from rnngen.learning.defaults import staggers
+from rnngen.learning.native import first_values
+from rnngen.learning.settings import Settings, settle
+from rnngen.learning.tuning import trained_options
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights
 from rnngen.spec.model import Spec
-
 from rnngen.system import System
 
 
@@ -35,9 +35,7 @@ class Learning:
         self, model: System, dtype: str, method: str, options: Mapping[str, Any], u: Array | None
     ) -> None:
         spec, given = model.spec, dict(options)
-        # Process noise for every weight at every sample costs a microcontroller some twenty times the rest.
-        by_default = dtype == "float32" and not given.keys() & {"q", "factored"}
-        staggered = method == "ekf" and given.pop("staggered", by_default)
+        staggered = method == "ekf" and given.pop("staggered", staggers(dtype, given))
         chosen = trained_options(model, method, given, u)
         self.free = free_weights(spec)
         self.settings = settle(spec, np.dtype(dtype), method, chosen)

@@ -12,12 +12,12 @@ import numpy as np
 
 from rnngen.learning.learner import Learner
 from rnngen.learning.settings import Settings
-from rnngen.system import System
 from rnngen.oracle.hyperdual import HyperDual
 from rnngen.oracle.interpreter import Interpreter
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_weight
 from rnngen.spec.model import Spec
+from rnngen.system import System
 
 _MOST_WEIGHTS = 1500
 

@@ -8,23 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rnngen.bridges.slopes import slopes_at
 from rnngen.errors import DataError
 from rnngen.export.constants import Table, table
+from rnngen.export.learning import Learning
 from rnngen.export.recursion import learned_outputs
 from rnngen.export.source import FAINT
-from rnngen.system import System
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
-
-if TYPE_CHECKING:
-    from rnngen.export.learning import Learning
+from rnngen.system import System
 
 STEPS, _LEARNING_STEPS, _FREE_STEPS = 80, 32, 8
 _TRIALS, _MARGIN = 2, 100
@@ -58,7 +55,7 @@ class Reference:
         with suppress(DataError):
             moved = (np.arange(model.spec.n_state) * 37 % 64 + 1) / 256
             self.checks["history"] = self._outputs(
-                "history", lambda m, u: _simulate(Model(m.network, m.w, state=m.state + moved), u)
+                "history", lambda m, u: _simulate(replace(m, state=m.state + moved), u)
             )
         if targets or learning:
             y, physical = self._targets()
@@ -94,7 +91,7 @@ class Reference:
                 x.astype(np.float64) * (1 + size * random.choice([-1.0, 1.0], x.shape))
                 for x in (model.w, model.state, self._u)
             )
-            yield Model(network, w, state=state), u
+            yield replace(model, network=network, w=w, state=state), u
 
     def _outputs(self, name: str, run: Callable[[System, Array], Array]) -> Check:
         exact, *others = (run(model, u) for model, u in self._nearby())

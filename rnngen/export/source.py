@@ -11,12 +11,10 @@ from rnngen.codegen.render import render_named
 from rnngen.errors import OptionError
 from rnngen.export.constants import Table, table
 from rnngen.export.step import StepWriter
-from rnngen.system import Scaling
 from rnngen.ir.node import Op
 from rnngen.ir.step import translate
 from rnngen.runtime.arrays import Array
-
-from rnngen.system import System
+from rnngen.system import Scaling, System
 
 if TYPE_CHECKING:
     from rnngen.export.learning import Learning

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from rnngen.errors import DataError, OptionError
-from rnngen.model import Model
-from rnngen.system import FLOAT64
-from rnngen.system import Scaling
-from rnngen.model.alignment import frame_records, signal_labels
 from rnngen.frames import is_frame
 from rnngen.labels import by_name, order, placeholders, symbols
+from rnngen.model import Model
+from rnngen.model.alignment import frame_records, signal_labels
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.samples import check_samples
@@ -21,6 +19,7 @@ from rnngen.sampling.rates import common_rate
 from rnngen.sampling.record import Record, by_source
 from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
+from rnngen.system import FLOAT64, Scaling
 
 _MOST_SPECTRUM_STEPS = 16384
 _MOST_WEIGHT = 1e24

@@ -13,22 +13,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnngen.errors import DataError, OptionError, ReportedWarning, warn
-from rnngen.fitting.selection import Verdict
-from rnngen.fitting.runner import crew_for
 from rnngen.fitting.dataset import Given, gather, in_order
 from rnngen.fitting.descent import Point
-from rnngen.fitting.refit import finish, prior_of, with_states
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.model import Model
 from rnngen.fitting.networks import ever_larger, networks_for, sample_time_for, state_size
 from rnngen.fitting.order import with_enough_states
-from rnngen.system import Scaling, Training
 from rnngen.fitting.plan import Options, Plan, checked_options, make_plans
+from rnngen.fitting.refit import finish, prior_of, with_states
+from rnngen.fitting.runner import crew_for
 from rnngen.fitting.scaling import balanced, choose_scalings
 from rnngen.fitting.search import Findings, Search
+from rnngen.fitting.selection import Verdict
 from rnngen.fitting.uncertainty import standard_errors
+from rnngen.model import Model, Training
 from rnngen.optim import options as checks
 from rnngen.sampling.rates import same_rate
+from rnngen.system import Scaling
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -10,17 +10,17 @@ from math import inf
 import numpy as np
 
 from rnngen.errors import DataError
-from rnngen.fitting.selection import Trial, Verdict, ranking
-from rnngen.fitting.runner import Crew
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.descent import Allowance, Point, descend, error_of
-from rnngen.model.initial_state import estimate_state
 from rnngen.fitting.loss import Loss
-from rnngen.system import StatePrior
 from rnngen.fitting.plan import Plan, Rung
+from rnngen.fitting.runner import Crew
+from rnngen.fitting.selection import Trial, Verdict, ranking
 from rnngen.fitting.start import first_states
 from rnngen.fitting.uncertainty import residual_statistics
+from rnngen.model.initial_state import estimate_state
 from rnngen.runtime.arrays import Array
+from rnngen.system import StatePrior
 
 _FINALISTS = 6
 # The expected error over the training error, beyond which a model is overfitting.

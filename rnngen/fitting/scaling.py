@@ -8,11 +8,11 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
-from rnngen.system import LARGEST, Scaling
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.spec.graph import needs_first, operands_of
 from rnngen.spec.model import Call, Expr, Name, Spec, Target
+from rnngen.system import LARGEST, Scaling
 
 # The share of a bounded output's range that the targets fill.
 _FILL = 0.8

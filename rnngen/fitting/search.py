@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnngen.fitting.selection import Trial, Verdict, choose
-from rnngen.fitting.runner import Crew
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.plan import Plan
 from rnngen.fitting.remote import Batch, Remote
+from rnngen.fitting.runner import Crew
+from rnngen.fitting.selection import Trial, Verdict, choose
 from rnngen.fitting.start import Candidate, run_remotely, run_start
 from rnngen.runtime.arrays import Array
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnngen.errors import OptionError, SpecError
 from rnngen.learning.learner import Learner, online, require_network, usable_weights
 from rnngen.learning.settings import named, settle
-from rnngen.errors import OptionError, SpecError
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.weights import free_weights, per_weight
@@ -74,8 +74,8 @@ def referent(
 
     The outputs stay as they are, unless an amplitude can go nowhere else.
     """
-    from rnngen.learning.symmetry import NoReferent, Symmetry
     from rnngen.ir.step import translate
+    from rnngen.learning.symmetry import NoReferent, Symmetry
 
     require_network(net, "referent")
     spec, weights = net.spec, usable_weights(net, w)

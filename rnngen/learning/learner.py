@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnngen.learning.native import Memory
-from rnngen.learning.settings import Settings, settle
 from rnngen.errors import DataError, Error, FileError, OptionError
 from rnngen.files import PathLike
 from rnngen.labels import by_name, symbols
+from rnngen.learning import saving
+from rnngen.learning.native import Memory
+from rnngen.learning.settings import Settings, settle
 from rnngen.locks import fork_safe_lock
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, memory_for
@@ -58,12 +58,7 @@ class Learner:
         return f"<Learner {self.settings.method} of {self.net.spec.name}, after {self.samples} samples>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        samples, w, snapshot = self.frozen()
-        return Learner, (self.net, w, self.settings), (samples, snapshot)
-
-    def __setstate__(self, state: tuple[int, Mapping[str, Array]]) -> None:
-        self.samples = state[0]
-        self.memory.restore(state[1])
+        return Learner.from_snapshot, (self.snapshot(),)
 
     @property
     def w(self) -> Array:
@@ -138,10 +133,16 @@ class Learner:
         outputs: Array = self.net.simulate(w, inputs, state)
         return outputs
 
-    def frozen(self) -> tuple[int, Array, dict[str, Array]]:
-        """The count of samples, the weights and all else that has been learnt, at one moment."""
+    def snapshot(self) -> saving.Snapshot:
         with self._lock:
-            return self.samples, self.w, self.memory.snapshot()
+            return saving.Snapshot(self.net, self.settings, self.samples, self.w, self.memory.snapshot())
+
+    @staticmethod
+    def from_snapshot(snapshot: saving.Snapshot) -> Learner:
+        learner = Learner(snapshot.net, snapshot.w, snapshot.settings)
+        learner.samples = snapshot.samples
+        learner.memory.restore(snapshot.memory)
+        return learner
 
     def restart(self) -> None:
         """Keeps the weights. The state, the rates and the covariance begin again."""
@@ -149,19 +150,15 @@ class Learner:
             self.memory.restart()
 
     def save(self, path: PathLike) -> None:
-        from rnngen.learning.saving import save
-
-        save(self, path)
+        saving.save(self.snapshot(), path)
 
     @staticmethod
     def load(path: PathLike) -> Learner:
         """A saved learner, which goes on exactly where it stopped."""
-        from rnngen.learning.saving import opened
-
-        with opened(path) as (learner, extras, _):
+        with saving.opened(path) as (snapshot, extras, _):
             if extras:
                 raise FileError(f"{path} holds a tracker, which scales its signals: use rnngen.Tracker.load")
-            return learner
+            return Learner.from_snapshot(snapshot)
 
     def _fail(self, done: int, inputs: Array, targets: Array, outputs: Array) -> None:
         if done < 0:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnngen.learning.settings import Settings
 from rnngen.codegen.learner.plan import Plan, column_heights, weight_offsets
 from rnngen.codegen.places import padded
+from rnngen.learning.settings import Settings
 from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.cache import PREFIX, Library
 from rnngen.runtime.kernels import library_of

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
-
 from rnngen.system import System
 
 # Ranges of inputs to try, for equations that are not defined everywhere. Physical ones skip the first.

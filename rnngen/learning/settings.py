@@ -10,15 +10,12 @@ import numpy as np
 
 from rnngen.codegen.learner.plan import Plan, free_count
 from rnngen.errors import DataError, OptionError
+from rnngen.learning.defaults import ONLINE
 from rnngen.runtime.arrays import Array, reals
 from rnngen.runtime.weights import free_weights, per_parameter
 from rnngen.spec.model import Parameter, Spec
+from rnngen.system import FLOAT64
 
-DEFAULTS: Mapping[str, Mapping[str, Any]] = {
-    "rtrl": {"rate": 0.1, "adapt": None, "rho": 0.0, "rate_range": (1e-3, 100.0), "second_order": 0.0},
-    "ekf": {"p": 100.0, "q": 0.0, "r": 1.0, "factored": False},
-}
-_FLOAT64 = np.dtype(np.float64)
 # Process noise above this share of the first variance outweighs the rounding of a float64 covariance.
 _LEAST_DENSE_NOISE = 1e-12
 _MOST_SECOND_ORDER = 32
@@ -47,9 +44,9 @@ class Settings:
 
 
 def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, Any]) -> Settings:
-    if not isinstance(method, str) or method not in DEFAULTS:
+    if not isinstance(method, str) or method not in ONLINE:
         raise OptionError(f"method must be 'rtrl' or 'ekf', not {method!r}")
-    defaults = DEFAULTS[method]
+    defaults = ONLINE[method]
     for name in given.keys() - defaults.keys():
         raise OptionError(f"{method} has no option {name}; it has {', '.join(defaults)}")
     _check_size(spec, method)
@@ -122,7 +119,7 @@ def _flat_option(spec: Spec, option: str, value: object, default: float) -> Arra
 
 def _filled(value: object, shape: tuple[int, ...], name: str) -> Array:
     try:
-        array = reals(value, _FLOAT64, name)
+        array = reals(value, FLOAT64, name)
     except DataError as error:
         raise OptionError(f"{name} must be a number or an array of numbers, not {value!r}") from error
     if array.shape not in ((), shape):

@@ -1,38 +1,23 @@
-"""The default options of trackers and exported learners, which keep following a plant that changes.
-
-Trained weights are nearly right, so their defaults are far gentler than those for learning from scratch.
-"""
+"""Measures a trained model's time constant and slopes, to which its learner's defaults are scaled."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rnngen.learning.settings import named, settle
+from rnngen.learning import defaults
 from rnngen.learning.probe import like_training, typical_state
+from rnngen.learning.settings import named, settle
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_parameter
 from rnngen.spec.model import Spec
+from rnngen.system import FLOAT64, System
 
-from rnngen.system import System
-
-# The filter's q for a weight whose slope is near 1, and its p as a multiple of that.
-_NOISE, _FIRST_NOISE = 1e-5, 100
-# The filter's memory, as a share of the model's time constant. Less would shake a slow pole past 1.
-_SHORTEST_MEMORY = 0.1
-# Of an error, by one update of RTRL, and by all the updates within the model's time constant.
-_SHARE_CORRECTED, _SHARE_IN_LAG = 0.02, 0.2
 _DIRECTIONS = 16
 _LARGEST = 1e30  # leaves float32 room to work in
-
-
-def fresh_options(spec: Spec, method: str, given: Mapping[str, Any], scaled: bool) -> dict[str, Any]:
-    """The options for `online`, for weights that have learnt nothing yet."""
-    rate = max(int(free_weights(spec).sum()), 100) ** -0.5
-    return with_defaults(spec, {"p": 10.0, "q": 1e-3 * scaled} if method == "ekf" else {"rate": rate}, given)
 
 
 def trained_options(
@@ -40,27 +25,20 @@ def trained_options(
 ) -> dict[str, Any]:
     """The options for `online`. `u` holds typical inputs in the network's units, if they are known."""
     spec = model.spec
-    noise = settle(spec, np.dtype(np.float64), method, given).options.get("r", np.ones(spec.n_outputs))
+    noise = settle(spec, FLOAT64, method, given).options.get("r", np.ones(spec.n_outputs))
     inputs, lag = like_training(model, u)
-    # An update shows in the outputs only after the lag, so the updates within it must not overshoot.
-    share = min(_SHARE_CORRECTED, _SHARE_IN_LAG / lag)
-    if spec.physical:
-        # Each weight has a unit of its own, so each is measured by its effect on the outputs.
-        scaled = {"p": _FIRST_NOISE * _NOISE, "q": _NOISE}
-        scaled = scaled if method == "ekf" else {"rate": share / free_weights(spec).sum()}
-        information = _information(model, inputs, noise)
-        return with_defaults(spec, {name: value / information for name, value in scaled.items()}, given)
-    power = max(_power(model, inputs), 1.0)
-    # The filter remembers about 1 / sqrt(q power) samples.
-    most_noise = 1 / (power * (_SHORTEST_MEMORY * lag) ** 2)
-    q, rate = (float(f"{x:.1g}") for x in (min(_NOISE, most_noise), share / power))
-    return with_defaults(spec, {"p": _FIRST_NOISE * q, "q": q} if method == "ekf" else {"rate": rate}, given)
+    if not spec.physical:
+        return with_defaults(spec, defaults.trained(method, lag, max(_power(model, inputs), 1.0)), given)
+    # Each weight has a unit of its own, so each is measured by its effect on the outputs.
+    unitless = defaults.physical(method, lag, free_weights(spec).sum())
+    information = _information(model, inputs, noise)
+    return with_defaults(spec, {name: value / information for name, value in unitless.items()}, given)
 
 
-def with_defaults(spec: Spec, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def with_defaults(spec: Spec, usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """An option that is given by parameter keeps its default for the parameters that it does not name."""
-    options = {**defaults, **given}
-    for name, default in defaults.items():
+    options = {**usual, **given}
+    for name, default in usual.items():
         value = options[name]
         if not isinstance(value, Mapping) or "*" in value:
             continue

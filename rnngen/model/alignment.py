@@ -15,8 +15,7 @@ from rnngen.runtime import arrays
 from rnngen.sampling.gaps import laid_out
 from rnngen.sampling.rates import require_rate
 from rnngen.sampling.record import Floats, Record, joined
-
-_FLOAT64 = np.dtype(np.float64)
+from rnngen.system import FLOAT64
 
 
 def frame_records(
@@ -94,7 +93,7 @@ def _rows(values: Any, names: Sequence[str], role: str) -> Floats | None:
     values = by_name(values, names, role)
     if np.isscalar(values) or (isinstance(values, np.ndarray) and values.ndim < 1 + (len(names) > 1)):
         return None
-    given = arrays.sequences(values, len(names), _FLOAT64, role)
+    given = arrays.sequences(values, len(names), FLOAT64, role)
     return given.rows if given.form == "one" else None
 
 

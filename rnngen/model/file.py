@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
+from rnngen import files
 from rnngen import spec as specs
 from rnngen.errors import Error, FileError
-from rnngen.files import PathLike, replacing
-from rnngen.model import Model
-from rnngen.system import Scaling, StatePrior, Training
 from rnngen.labels import Placeholders, placeholders
+from rnngen.model.training import Training
 from rnngen.runtime.arrays import Array, real_type
 from rnngen.runtime.network import Network
+from rnngen.system import Scaling, StatePrior, System
 
 FORMAT, VERSION = "rnngen-model", 1
 MOST_BYTES = 2**28
@@ -24,7 +26,48 @@ MOST_BYTES = 2**28
 MOST_NUMBERS, MOST_MARKS = 2**24, 2**21
 
 
-def save(model: Model, path: PathLike) -> None:
+class _SavedSignals(msgspec.Struct):
+    names: tuple[str, ...]
+    offset: Array
+    scale: Array
+    named: bool = False
+
+
+class _SavedTraining(msgspec.Struct):
+    method: str
+    reason: str
+    seed: int
+    seconds: float
+    starts: int
+    l2: float
+    l1: float
+    history: Array
+    validation_history: Array
+    warnings: tuple[str, ...]
+    search: list[tuple[dict[str, int], float | None]]
+    rmse: Array | None = None
+    validation_rmse: Array | None = None
+    standard_errors: Array | None = None
+
+
+class _SavedModel(msgspec.Struct):
+    version: Literal[1]
+    name: str
+    spec: str
+    sizes: dict[str, int]
+    dtype: str
+    inputs: _SavedSignals
+    outputs: _SavedSignals
+    weights: Array
+    state: Array
+    spec_sample_time: float | int | None = None
+    sample_time: float | None = None
+    time_step: float | int | None = None
+    prior: StatePrior | None = None
+    training: _SavedTraining | None = None
+
+
+def save(path: files.PathLike, model: System, time_step: float | None, training: Training | None) -> None:
     spec = model.spec
     content = {
         "format": FORMAT,
@@ -35,32 +78,33 @@ def save(model: Model, path: PathLike) -> None:
         "spec_sample_time": spec.sample_time,
         "dtype": model.network.dtype.name,
         "sample_time": model.sample_time,
-        "time_step": model.time_step,
+        "time_step": time_step,
         "inputs": _signals(model.input_names, model.input_scaling),
         "outputs": _signals(model.output_names, model.output_scaling),
         "weights": model.w,
         "state": model.state,
         "prior": model.prior and asdict(model.prior),
-        "training": model.training and asdict(model.training),
+        "training": training and asdict(training),
     }
     lines = (f'"{key}": {json.dumps(_plain(value), allow_nan=False)}' for key, value in content.items())
     data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
     if limit := _limit_passed(data):
         raise FileError(f"cannot write {path}: it would be over the limit of {limit}")
-    with replacing(path) as stream:
+    with files.replacing(path) as stream:
         stream.write(data)
 
 
-def load(path: PathLike) -> Model:
-    """The model that `Model.save` wrote."""
+@contextmanager
+def opened(path: files.PathLike) -> Iterator[tuple[System, float | None, Training | None]]:
+    """Reads what `save` wrote. Whatever the block then refuses counts as damage to the file."""
     content = _read(path)
     version = content.get("version")
     if isinstance(version, int) and version > VERSION:
         raise FileError(f"{path} is in format {version}, but this rnngen reads up to {VERSION}: upgrade it")
     try:
-        if version != VERSION:
-            raise ValueError("it has no valid version")
-        return _model(content)
+        saved = msgspec.convert(content, _SavedModel, dec_hook=_array)
+        system = _system(saved)
+        yield system, saved.time_step, _training(saved.training, system.spec) if saved.training else None
     except (Error, ValueError, OverflowError) as error:
         raise FileError(f"{path} is damaged: {error}") from error
 
@@ -69,10 +113,9 @@ def _signals(names: tuple[str, ...], scaling: Scaling) -> dict[str, Any]:
     return {"names": names, "named": not isinstance(names, Placeholders), **asdict(scaling)}
 
 
-def _names(table: dict[str, Any], letter: str) -> Sequence[str]:
-    names: list[str] = _entry(table, "names", list)
-    usual = placeholders(letter, len(names))
-    return usual if not table.get("named") and tuple(names) == usual else names
+def _names(signals: _SavedSignals, letter: str) -> tuple[str, ...]:
+    usual = placeholders(letter, len(signals.names))
+    return usual if not signals.named and signals.names == usual else signals.names
 
 
 def _plain(value: Any) -> Any:
@@ -96,16 +139,13 @@ def _limit_passed(data: bytes) -> str | None:
     return None
 
 
-def _read(path: PathLike) -> dict[str, Any]:
-    try:
-        with open(str(path), "rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise FileError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+def _read(path: files.PathLike) -> dict[str, Any]:
+    with files.opened(path) as stream:
+        data = stream.read(MOST_BYTES + 1)
     if limit := _limit_passed(data):
         raise FileError(f"{path} is over the limit of {limit} for a model file")
     try:
-        content = json.loads(data)
+        content = json.loads(data)  # msgspec's own parser takes no UTF-16 or byte order mark
     except (ValueError, RecursionError) as error:
         if FORMAT.encode() in data:
             raise FileError(f"{path} is damaged or cut short: {error}") from error
@@ -115,81 +155,41 @@ def _read(path: PathLike) -> dict[str, Any]:
     return content
 
 
-def _model(content: dict[str, Any]) -> Model:
-    spec = specs.parse(
-        _entry(content, "spec", str),
-        f"{_entry(content, 'name', str)}.toml",
-        _entry(content, "sizes", dict),
-        _entry(content, "spec_sample_time", float | int | None),
-    )
-    inputs, outputs = (_entry(content, key, dict) for key in ("inputs", "outputs"))
-    prior, training = (_entry(content, key, dict | None) for key in ("prior", "training"))
-    return Model(
-        Network(spec, real_type(_entry(content, "dtype", str))),
-        _numbers(content, "weights"),
-        input_scaling=Scaling(_numbers(inputs, "offset"), _numbers(inputs, "scale")),
-        output_scaling=Scaling(_numbers(outputs, "offset"), _numbers(outputs, "scale")),
-        input_names=_names(inputs, "u"),
-        output_names=_names(outputs, "y"),
-        sample_time=_entry(content, "sample_time", float | int | None),
-        time_step=_entry(content, "time_step", float | int | None),
-        state=_numbers(content, "state"),
-        prior=_prior(prior) if prior else None,
-        training=_training(training, spec) if training else None,
-    )
+def _array(_: type, values: object) -> Array:
+    """msgspec adds the key to this function's error."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if isinstance(values, list):
+            return np.array(values, np.float64)
+    raise ValueError("Expected an array of numbers")
 
 
-def _prior(table: dict[str, Any]) -> StatePrior:
-    prior = StatePrior(*(_numbers(table, key) for key in ("states", "noise", "correlation")))
+def _system(saved: _SavedModel) -> System:
+    spec = specs.parse(saved.spec, f"{saved.name}.toml", saved.sizes, saved.spec_sample_time)
     # Estimating a state squares them.
-    if np.abs(prior.states).max(initial=0) > 1e150:
+    if saved.prior and np.abs(saved.prior.states).max(initial=0) > 1e150:
         raise ValueError("the prior's states are too large")
-    return prior
-
-
-def _training(table: dict[str, Any], spec: specs.Spec) -> Training:
-    def vector(key: str, size: int, blank: float = np.nan) -> Array | None:
-        if table.get(key) is None:
-            return None
-        values = _numbers(table, key)
-        if values.shape != (size,):
-            raise ValueError(f"{key} must hold {size} numbers")
-        return np.where(np.isnan(values), blank, values)
-
-    search = []
-    for trial in _entry(table, "search", list):
-        match trial:
-            case [dict(sizes), float() | int() | None as error]:
-                search.append((sizes, np.inf if error is None else float(error)))
-            case _:
-                raise ValueError("search must hold pairs of sizes and an error")
-    return Training(
-        method=_entry(table, "method", str),
-        reason=_entry(table, "reason", str),
-        seed=_entry(table, "seed", int),
-        seconds=float(_entry(table, "seconds", float | int)),
-        starts=_entry(table, "starts", int),
-        l2=float(_entry(table, "l2", float | int)),
-        l1=float(_entry(table, "l1", float | int)),
-        history=_numbers(table, "history").ravel(),
-        validation_history=_numbers(table, "validation_history").ravel(),
-        rmse=vector("rmse", spec.n_outputs),
-        validation_rmse=vector("validation_rmse", spec.n_outputs),
-        standard_errors=vector("standard_errors", spec.n_weights, np.inf),
-        warnings=tuple(map(str, _entry(table, "warnings", list))),
-        search=tuple(search),
+    return System(
+        Network(spec, real_type(saved.dtype)),
+        saved.weights,
+        Scaling(saved.inputs.offset, saved.inputs.scale),
+        Scaling(saved.outputs.offset, saved.outputs.scale),
+        _names(saved.inputs, "u"),
+        _names(saved.outputs, "y"),
+        saved.sample_time,
+        saved.state,
+        saved.prior,
     )
 
 
-def _entry(table: dict[str, Any], key: str, kind: Any) -> Any:
-    if not isinstance(table.get(key), kind):
-        raise ValueError(f"{key} is {'of the wrong type' if key in table else 'missing'}")
-    return table.get(key)
-
-
-def _numbers(table: dict[str, Any], key: str) -> Array:
-    values = _entry(table, key, list)
-    try:
-        return np.array(values, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{key} must hold numbers") from error
+def _training(saved: _SavedTraining, spec: specs.Spec) -> Training:
+    fields = msgspec.structs.asdict(saved)
+    sizes = {"rmse": spec.n_outputs, "validation_rmse": spec.n_outputs, "standard_errors": spec.n_weights}
+    for key, size in sizes.items():
+        if fields[key] is not None and fields[key].shape != (size,):
+            raise ValueError(f"{key} must hold {size} numbers")
+    # Here null stands for infinity.
+    if saved.standard_errors is not None:
+        fields["standard_errors"] = np.where(np.isnan(saved.standard_errors), np.inf, saved.standard_errors)
+    fields["search"] = tuple((tried, np.inf if error is None else error) for tried, error in saved.search)
+    fields |= {key: fields[key].ravel() for key in ("history", "validation_history")}
+    return Training(**fields)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnngen.system import StatePrior
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
+from rnngen.system import StatePrior
 
 _MOST_SAMPLES = 2000
 # Each direction costs a simulation, so a state wider than this gets fewer samples and starts.

@@ -12,26 +12,26 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
-from rnngen.model.initial_state import estimate_state
-from rnngen.system import Scaling, StatePrior, Training
-from rnngen.model.alignment import aligned
 from rnngen.labels import by_name, placeholders
+from rnngen.model import file
+from rnngen.model.alignment import aligned
+from rnngen.model.initial_state import estimate_state
+from rnngen.model.training import Training
 from rnngen.optim import options
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
-from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
+from rnngen.system import FLOAT64, Scaling, StatePrior, System
 
 if TYPE_CHECKING:
     from rnngen.bridges.linear import Linearization
     from rnngen.export import Report
 
-FLOAT64 = np.dtype(np.float64)
 _MOST_STEPS = 10**9
 
 
-class Model:
+class Model(System):
     """A network, its weights, and the scaling between it and the plant. Its arrays are read-only copies.
 
     `state` is the network's flat state that `predict` starts from when it has no `y_init`.
@@ -78,10 +78,6 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(names) for names in (self.input_names, self.output_names))
         return f"<Model of {outputs}{' from ' * bool(inputs)}{inputs}: {repr(self.network)[9:]}"
-
-    @property
-    def spec(self) -> Spec:
-        return self.network.spec
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -204,9 +200,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Writes one file, whole or not at all, which `rnngen.load` reads."""
-        from rnngen.model.file import save
-
-        save(self, path)
+        file.save(path, self, self.time_step, self.training)
 
     def _aligned(self, u: Any, y: Any) -> tuple[Any, Any, Callable[[Any], Any]]:
         return aligned(u, y, (self.input_names, self.output_names), self.time_step)
@@ -237,6 +231,12 @@ class Model:
         return self.output_scaling.applied(given, name, self.network.dtype)
 
 
+def load(path: PathLike) -> Model:
+    """Reads the model that `Model.save` wrote."""
+    with file.opened(path) as (system, time_step, training):
+        return Model(**vars(system), time_step=time_step, training=training)
+
+
 def _paired(inputs: Sequences, measured: Sequences) -> list[tuple[slice, Array]]:
     """Each sequence's rows among the inputs, and its measured outputs."""
     if len(measured.lengths) != len(inputs.lengths):
@@ -265,7 +265,7 @@ def _finite(values: ArrayLike, shape: tuple[int, ...], name: str, dtype: np.dtyp
 def _scaling(scaling: Scaling | None, width: int, role: str) -> Scaling:
     scaling = Scaling.identity(width) if scaling is None else scaling
     if not isinstance(scaling, Scaling):
-        raise OptionError(f"{role} scaling must be a rnngen.fitting.Scaling, not {type(scaling).__name__}")
+        raise OptionError(f"{role} scaling must be a rnngen.model.Scaling, not {type(scaling).__name__}")
     scale = _finite(scaling.scale, (width,), f"{role} scale")
     if not scale.all():
         raise DataError(f"{role} scale must not be zero")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnngen.data import Record
-from rnngen.model import Model
 from rnngen.fitting.dataset import gather
 from rnngen.fitting.driver import train
 from rnngen.fitting.plan import Options, checked_options
+from rnngen.model import Model
 from rnngen.spec import Spec, load
 
 _STARTS = 4

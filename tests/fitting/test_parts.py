@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from rnngen.fitting.finish import prior_of
 from scipy.signal import lfilter
 
 import rnngen
@@ -11,7 +12,6 @@ from rnngen import spec as specs
 from rnngen.fitting import cuts
 from rnngen.fitting.affine import affine_form
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.finish import prior_of
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import Options, make_plans
 from rnngen.fitting.poles import PoleBarrier
