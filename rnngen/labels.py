@@ -64,6 +64,11 @@ def order(labels: Sequence[str], names: Sequence[str], role: str, binding: bool 
     )
 
 
+def permutation(labels: Sequence[str], names: Sequence[str], role: str) -> list[int]:
+    """The order that puts columns under these names, if those are their labels in another order."""
+    return order(labels, names, role, binding=False) if len(labels) == len(names) else [*range(len(labels))]
+
+
 def labelled(values: Any, names: Sequence[str] = ()) -> list[tuple[str, Any]] | None:
     """Each label with its values, or None if there are no labels.
 
@@ -97,6 +102,11 @@ def by_name(values: Any, names: Sequence[str], role: str, binding: bool = True) 
         return [by_name(part, names, role, binding) for part in values]
     if not names or (columns := labelled(values, names)) is None:
         return values
+    return stacked(columns, names, role, binding)
+
+
+def stacked(columns: list[tuple[str, Any]], names: Sequence[str], role: str, binding: bool = True) -> Any:
+    """The named ones among labelled columns, as one array."""
     chosen = [columns[n] for n in order([label for label, _ in columns], names, role, binding)]
     arrays = [column for _, column in chosen]
     for label, array in chosen:

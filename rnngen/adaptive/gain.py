@@ -1,6 +1,4 @@
-"""Takes targets and predictions as they come; gives the prediction gain, overall and over time."""
-
-from __future__ import annotations
+"""Measures the prediction gain of a stream, overall and over time."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,10 +17,10 @@ def prediction_gain(y: ArrayLike, predicted: ArrayLike) -> Array:
 
 
 class Score:
-    """The gain over `all` samples, and over the `tame` ones, which waits until they are settled."""
+    """The gain over `all` samples, and over the `inliers` ones, which waits until they are settled."""
 
     def __init__(self, outputs: int) -> None:
-        self.all, self.tame, self.wild = GainMeter(outputs), GainMeter(outputs), np.zeros(outputs, int)
+        self.all, self.inliers, self.wild = GainMeter(outputs), GainMeter(outputs), np.zeros(outputs, int)
         self._waiting = np.empty((2, 0, outputs))  # targets and predictions
         self._marks = np.empty((0, outputs), bool)
 
@@ -38,7 +36,7 @@ class Score:
         """Counts all but the last `undecided` samples as they are marked now."""
         count = max(len(self._marks) - undecided, 0)
         (y, predicted), wild = self._waiting[:, :count], self._marks[:count]
-        self.tame.add(np.where(wild, np.nan, y), predicted)
+        self.inliers.add(np.where(wild, np.nan, y), predicted)
         self.wild += wild.sum(axis=0)
         self._waiting, self._marks = self._waiting[:, count:], self._marks[count:]
 

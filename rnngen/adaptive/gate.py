@@ -1,7 +1,5 @@
 """Keeps outliers from a learner, and replays them from a checkpoint if they prove real."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from math import inf
@@ -9,8 +7,8 @@ from math import inf
 import numpy as np
 
 from rnngen.adaptive import outliers
-from rnngen.adaptive.hypotheses import LAGS, Window
-from rnngen.adaptive.scaled import Scaled
+from rnngen.adaptive.hypotheses import LAGS, OutlierTest
+from rnngen.adaptive.scaled import ScaledLearner
 from rnngen.learning.learner import DivergenceError
 from rnngen.runtime.arrays import Array
 
@@ -20,25 +18,25 @@ _REVIEW = 128  # samples between decisions at most, since a range may grow to ta
 _BLOCK = 8192  # samples that are searched for an outlier at once
 
 
-class Gate:
+class OutlierGate:
     """`rows` are the samples since the checkpoint, and `aside` marks what the learner has not had of them.
 
     Every decision is made at a set sample, so that it does not depend on how the stream is cut into calls.
     """
 
-    def __init__(self, scaled: Scaled, wild: float, kept: Mapping[str, Array]) -> None:
+    def __init__(self, scaled: ScaledLearner, wild: float, saved: Mapping[str, Array]) -> None:
         self.scaled, self.wild = scaled, wild
         empty = np.empty((0, scaled.bounds().shape[1]))
-        self.rows = kept.get("rows", empty).reshape(-1, empty.shape[1])
-        self.aside = kept.get("aside", empty).reshape(self.rows.shape) != 0
+        self.rows = saved.get("rows", empty).reshape(-1, empty.shape[1])
+        self.aside = saved.get("aside", empty).reshape(self.rows.shape) != 0
         # An older file's checkpoint comes without the rows to replay from it.
-        keys = [key for key in kept if key.startswith("checkpoint.") and "rows" in kept]
-        self._checkpoint = {key.partition(".")[2]: kept[key] for key in keys}
+        keys = [key for key in saved if key.startswith("checkpoint.") and "rows" in saved]
+        self._checkpoint = {key.partition(".")[2]: saved[key] for key in keys}
         self.counts = np.zeros(empty.shape[1], int)  # of the outliers that are settled
         self._settled: list[tuple[int, Array]] = []  # `aside` for the last call, by the first sample's number
         self._refresh()
 
-    def kept(self) -> dict[str, Array]:
+    def to_arrays(self) -> dict[str, Array]:
         """The arrays that the constructor takes."""
         arrays = {f"checkpoint.{name}": x for name, x in self._checkpoint.items()}
         return arrays | {"rows": self.rows, "aside": self.aside.astype(np.float32)}
@@ -78,7 +76,7 @@ class Gate:
         if forecast or not (self._may_stop(rows) or self._is_tentative()):
             return self.scaled.predict(rows)
         with self.scaled.undone():
-            return Gate(self.scaled, self.wild, self.kept()).run(rows)
+            return OutlierGate(self.scaled, self.wild, self.to_arrays()).run(rows)
 
     def _may_stop(self, rows: Array) -> bool:
         return bool(np.count_nonzero(outliers.outside(rows, self._limits)))
@@ -114,7 +112,7 @@ class Gate:
             self.rows, self.aside = np.concatenate([self.rows, rows]), np.concatenate([self.aside, aside])
             if not count:
                 fixed = self.scaled.u.fixed is not None
-                outputs = self._window().tentative(outputs, self.aside, self.scaled.bounds(), fixed)
+                outputs = self._test().tentative(outputs, self.aside, self.scaled.bounds(), fixed)
             if not count or len(self.rows) % _REVIEW == 0:
                 self._decide()
             if len(self.rows) == _WINDOW:
@@ -128,8 +126,8 @@ class Gate:
         nu, fixed = self.scaled.nu, self.scaled.u.fixed is not None
         return bool(len(self.rows) and self.aside[-LAGS:, :nu].any() and (fixed or self.aside[-1, nu:].any()))
 
-    def _window(self) -> Window:
-        return Window(self.rows, self.scaled.nu, self._margins(), self._try)
+    def _test(self) -> OutlierTest:
+        return OutlierTest(self.rows, self.scaled.nu, self._margins(), self._try)
 
     def _margins(self) -> Array:
         """The gate's margins. Among a signal's first values, only a code can be told from the rest."""
@@ -140,7 +138,7 @@ class Gate:
         bounds, known = self.scaled.bounds(), ~np.isnan(self.rows)
         for column in np.flatnonzero((self._seen() <= _FIRST) & known[-1]):
             bounds[:, column] = outliers.middle_third(self.rows[known[:, column], column])
-        aside = self._window().glitches(bounds)
+        aside = self._test().glitches(bounds)
         if (aside != self.aside).any():
             self.aside = aside
             self._replay(aside)

@@ -1,7 +1,5 @@
 """Tests whether the outliers in a window of samples are real."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -16,7 +14,7 @@ _SHARE = 0.7  # of the squared innovations, which a real input leaves at most
 
 
 @dataclass
-class Window:
+class OutlierTest:
     """`rows` hold `nu` inputs and then the targets. `replay` predicts them with the marked values missing."""
 
     rows: Array

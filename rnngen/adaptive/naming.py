@@ -1,7 +1,5 @@
 """How a tracker comes by the names of its signals."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 `bounds` holds a low and a high, for one signal or for each column. A `group` marks some of a signal's values.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Takes a score; writes the prediction gain over time as a picture."""
+"""Plots the prediction gain over time."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ def draw(score: Score, names: Sequence[str], path: Path) -> None:
         axes.plot(samples, recent[:, i], ":", color=f"C{i}", label=f"{text}, recent")
         if score.wild[i]:
             label = f"{text}, so far, without {score.wild[i]} wild"
-            axes.plot(samples, score.tame.history()[2][:, i], "--", color=f"C{i}", label=label)
+            axes.plot(samples, score.inliers.history()[2][:, i], "--", color=f"C{i}", label=label)
     axes.grid(alpha=0.3)
     axes.legend()
     save_picture(figure, path)

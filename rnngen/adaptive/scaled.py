@@ -1,7 +1,5 @@
 """Lets a learner work in physical units, and go back to a checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -10,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from rnngen.adaptive.outliers import outside
-from rnngen.adaptive.scaler import Signals
+from rnngen.adaptive.scaler import RunningScaler
 from rnngen.learning.learner import DivergenceError, Learner
 from rnngen.runtime.arrays import Array
 from rnngen.spec import model
@@ -23,20 +21,22 @@ _RUNAWAY = 2.0  # times the reach, and the target
 _BLOCK = 1024  # samples that are searched for one out of reach at once
 
 
-class Scaled:
+class ScaledLearner:
     """Its rows of samples hold `nu` inputs and then the targets. A `series` has no inputs of its own."""
 
-    u: Signals
-    y: Signals
+    u: RunningScaler
+    y: RunningScaler
 
-    def __init__(self, learner: Learner, kept: Mapping[str, Array]) -> None:
-        self.learner, self.series = learner, "last" in kept
+    def __init__(self, learner: Learner, saved: Mapping[str, Array]) -> None:
+        self.learner, self.series = learner, "last" in saved
         self.nu = 0 if self.series else learner.net.n_inputs
         # Logistic outputs lie between 0 and 1.
         self._place = (0.5, 0.4) if _ends_in_logistic(learner.net.spec) else (0.0, 0.8)
         self._skipped: list[int] = []  # outputs whose last target was skipped
-        self._anchor = kept.get("anchor", np.empty(0))  # the weights to fall back on, if there are any
-        self._resume(kept)
+        self._fallback_weights = saved.get(
+            "anchor", np.empty(0)
+        )  # the weights to fall back on, if there are any
+        self._restore(saved)
 
     def run(self, rows: Array) -> Array:
         """The outputs, each from before its own target."""
@@ -76,7 +76,7 @@ class Scaled:
         self.u.move(shift if self.series else 0, zoom)
         self.y.move(shift, zoom)
         self.learner.state = self.learner.state / zoom
-        self._resume(self.kept())
+        self._restore(self.to_arrays())
         self._learn(row)
         self._skipped += np.flatnonzero(first).tolist()
         return outputs
@@ -86,7 +86,7 @@ class Scaled:
 
     def _learn(self, rows: Array) -> Array:
         """An update can push a pole past 1. When the outputs run away, the model's own weights come back."""
-        if not len(self._anchor):
+        if not len(self._fallback_weights):
             return self._update(rows)
         pieces, done = list[Array](), 0
         while True:
@@ -99,7 +99,7 @@ class Scaled:
             if (good := self._before_runaway(piece, outputs)) < len(outputs):
                 self.u, self.y, self._skipped = signals
                 self._scaled(piece[:good])
-                self.learner.samples, self.learner.w = count + good, self._anchor
+                self.learner.samples, self.learner.w = count + good, self._fallback_weights
                 self.learner.restart()
                 # That prediction has been made. Its target must not choose another in its place.
                 self._update(piece[good : good + 1])
@@ -150,20 +150,20 @@ class Scaled:
         u, y = (checkpoint["u"], checkpoint["y"]) if checkpoint else (self.u.bounds, self.y.bounds)
         return np.concatenate([u[:, : self.nu], y], axis=1)
 
-    def kept(self) -> dict[str, Array]:
+    def to_arrays(self) -> dict[str, Array]:
         """The scaling, as the constructor takes it."""
-        kept = self.u.kept("u", "last" if self.series else "held") | self.y.kept("y")
-        return kept | {"skipped": np.array(self._skipped, float), "anchor": self._anchor}
+        saved = self.u.to_arrays("u", "last" if self.series else "held") | self.y.to_arrays("y")
+        return saved | {"skipped": np.array(self._skipped, float), "anchor": self._fallback_weights}
 
     def checkpoint(self) -> dict[str, Array]:
         """All that samples change, for `roll_back`."""
         now = self.learner.snapshot()
-        return self.kept() | now.memory | {"w": now.w, "samples": np.array(float(now.samples))}
+        return self.to_arrays() | now.memory | {"w": now.w, "samples": np.array(float(now.samples))}
 
     def roll_back(self, checkpoint: Mapping[str, Array]) -> None:
-        self._resume(checkpoint)
+        self._restore(checkpoint)
         self.learner.w, self.learner.samples = checkpoint["w"], int(checkpoint["samples"])
-        self.learner.memory.restore(checkpoint)
+        self.learner.native.restore(checkpoint)
 
     @contextmanager
     def undone(self) -> Iterator[None]:
@@ -174,16 +174,18 @@ class Scaled:
         finally:
             self.roll_back(now)
 
-    def _resume(self, kept: Mapping[str, Array]) -> None:
-        u = Signals.resume(kept, self.learner.net.n_inputs, "u", "last" if self.series else "held")
-        y = Signals.resume(kept, self.learner.net.n_outputs, "y")
+    def _restore(self, saved: Mapping[str, Array]) -> None:
+        u = RunningScaler.from_arrays(
+            saved, self.learner.net.n_inputs, "u", "last" if self.series else "held"
+        )
+        y = RunningScaler.from_arrays(saved, self.learner.net.n_outputs, "y")
         u.place = y.place = self._place
         self.u, self.y = u, y
-        self._skipped = [*map(int, kept.get("skipped", ()))]
+        self._skipped = [*map(int, saved.get("skipped", ()))]
         middle, unit = self._scaling()
         self._safe = middle + np.outer([-_REACH, _REACH], np.abs(unit)) if y.trained else None
 
-    def _inputs(self, signals: Signals, rows: Array) -> Array:
+    def _inputs(self, signals: RunningScaler, rows: Array) -> Array:
         filled = signals.hold(rows)[:-1] if self.series else signals.hold(rows[:, : self.nu])[1:]
         middle, unit = signals.follow(filled)
         inner = signals.inner(filled, middle[1:], unit[1:])

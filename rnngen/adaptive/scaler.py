@@ -13,7 +13,7 @@ from rnngen.sampling.gaps import held
 
 
 @dataclass
-class Signals:
+class RunningScaler:
     """inner = centre + (physical - middle) / unit. Unless `fixed`, both come from the range so far.
 
     Its arrays are replaced and never changed, so a shallow copy is a snapshot.
@@ -25,7 +25,7 @@ class Signals:
     place: tuple[float, float] = (0.0, 1.0)  # the centre and the half-width that a range is scaled to
 
     @classmethod
-    def start(cls, width: int) -> Signals:
+    def start(cls, width: int) -> RunningScaler:
         return cls(np.full((2, width), np.nan), np.full(width, np.nan))
 
     def fix(self, offset: ArrayLike, scale: ArrayLike) -> None:
@@ -81,7 +81,7 @@ class Signals:
             result: Array = (inner.astype(np.float64, copy=False) - self.centre) * unit + middle
         return result
 
-    def kept(self, name: str, last: str | None = None) -> dict[str, Array]:
+    def to_arrays(self, name: str, last: str | None = None) -> dict[str, Array]:
         """What a file must hold, under keys that start with `name`, and the last values under `last`."""
         arrays = {name: self.bounds}
         if self.fixed is not None:
@@ -89,12 +89,12 @@ class Signals:
         return arrays | ({last: self.last} if last else {})
 
     @classmethod
-    def resume(cls, kept: Mapping[str, Array], width: int, name: str, last: str = "") -> Signals:
+    def from_arrays(cls, saved: Mapping[str, Array], width: int, name: str, last: str = "") -> RunningScaler:
         """Signals that a file has no range for are not scaled."""
         blank = cls.start(width)
         signals = cls(
-            kept.get(name, blank.bounds).reshape(2, width), kept.get(last, blank.last).reshape(width)
+            saved.get(name, blank.bounds).reshape(2, width), saved.get(last, blank.last).reshape(width)
         )
-        if f"{name}_fixed" in kept or name not in kept:
-            signals.fix(*kept.get(f"{name}_fixed", (0, 1)))
+        if f"{name}_fixed" in saved or name not in saved:
+            signals.fix(*saved.get(f"{name}_fixed", (0, 1)))
         return signals

@@ -1,6 +1,4 @@
-"""One run of `rnngen adapt`: takes a tracker and records; gives predictions, gains and a saved learner."""
-
-from __future__ import annotations
+"""One run of `rnngen adapt`: streams records through a tracker, and writes and scores its predictions."""
 
 import io
 import signal
@@ -27,14 +25,14 @@ _PIECE = 4096  # samples between chances to stop
 
 
 def follow(tracker: Tracker, records: Iterable[Record], score: Score, write: Writer) -> BaseException | None:
-    """Gives what ended the stream early, if anything. All before that has been learnt and written."""
+    """Learns from the records and writes the predictions. Whatever ends that early is returned."""
     try:
         with _stoppable() as whole:
             for record in records:
                 with _in_rows_of(record, write) as emit:
-                    for u, y in _pieces(record):
+                    for start in range(0, len(record.u), _PIECE):
                         with whole():
-                            _learn(tracker, u, y, score, emit)
+                            _learn(tracker, record, slice(start, start + _PIECE), score, emit)
     except (KeyboardInterrupt, BrokenPipeError, DataError, DivergenceError) as ending:
         return ending
     finally:
@@ -42,7 +40,9 @@ def follow(tracker: Tracker, records: Iterable[Record], score: Score, write: Wri
     return None
 
 
-def _learn(tracker: Tracker, u: Array, y: Array, score: Score, write: Writer) -> None:
+def _learn(tracker: Tracker, record: Record, rows: slice, score: Score, write: Writer) -> None:
+    assert record.y is not None
+    u, y = record.u[rows], record.y[rows]
     try:
         predicted, wild = tracker.follow(u if u.shape[1] else None, y)
     except DivergenceError as error:
@@ -52,12 +52,6 @@ def _learn(tracker: Tracker, u: Array, y: Array, score: Score, write: Writer) ->
         raise
     score.add(y, predicted, wild, tracker.undecided)
     write(predicted)
-
-
-def _pieces(record: Record) -> Iterator[tuple[Array, Array]]:
-    assert record.y is not None
-    for start in range(0, len(record.y), _PIECE):
-        yield record.u[start : start + _PIECE], record.y[start : start + _PIECE]
 
 
 @contextmanager
@@ -135,12 +129,12 @@ def summary(tracker: Tracker, score: Score, inputs: Sequence[str], outputs: Sequ
     learner, samples = tracker.learner, score.all.samples
     total = f" ({learner.samples} in all)" if learner.samples != samples else ""
     lines = [
-        f"{learner.net.spec.name}, {learner.memory.count} free weights, {learner.settings.method}: "
+        f"{learner.net.spec.name}, {learner.native.count} free weights, {learner.settings.method}: "
         f"{samples} samples{total}"
     ]
     for n, (name, wild) in enumerate(zip(outputs, score.wild, strict=True)):
-        tame = f"; without the {_wild(wild)}, {_figures(score.tame, n)}" if wild else ""
-        lines.append(f"{name}: prediction gain {_figures(score.all, n)}{tame}")
+        without = f"; without the {_wild(wild)}, {_figures(score.inliers, n)}" if wild else ""
+        lines.append(f"{name}: prediction gain {_figures(score.all, n)}{without}")
     lines += [f"{name}: {_wild(n)}" for name, n in zip(inputs, tracker.wild_inputs, strict=True) if n]
     return "\n".join(lines)
 

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rnngen.adaptive.gate import Gate
+from rnngen.adaptive.gate import OutlierGate
 from rnngen.adaptive.naming import Names, names_for
-from rnngen.adaptive.scaled import Scaled
-from rnngen.adaptive.scaler import Signals
+from rnngen.adaptive.scaled import ScaledLearner
+from rnngen.adaptive.scaler import RunningScaler
 from rnngen.codegen.learner.plan import free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
@@ -79,7 +79,7 @@ def adapt(
     else:
         options = with_defaults(net.spec, defaults.untrained(method, free, ranged), options)
     learner = online(net, trained.w if trained else net.init(seed), method, **options)
-    u, y = Signals.start(net.n_inputs), Signals.start(net.n_outputs)
+    u, y = RunningScaler.start(net.n_inputs), RunningScaler.start(net.n_outputs)
     if trained:
         learner.state = trained.state
         for signals, scaling in ((u, trained.input_scaling), (y, trained.output_scaling)):
@@ -90,10 +90,10 @@ def adapt(
     elif not ranged:
         u.fix(0, 1)
         y.fix(0, 1)
-    kept = u.kept("u", "last" if series else "held") | y.kept("y")
+    saved = u.to_arrays("u", "last" if series else "held") | y.to_arrays("y")
     if y.trained and not tuned:  # Whoever sets the gains is told of divergence instead.
-        kept["anchor"] = learner.w
-    tracker = Tracker(learner, kept, _TrackerNotes(sample_time=net.spec.sample_time, wild=float(wild)))
+        saved["anchor"] = learner.w
+    tracker = Tracker(learner, saved, _TrackerNotes(sample_time=net.spec.sample_time, wild=float(wild)))
     if trained:
         tracker.input_names = None if series else trained.input_names
         tracker.output_names, tracker.sample_time = trained.output_names, trained.sample_time
@@ -104,14 +104,14 @@ def adapt(
 class Tracker:
     """`learner` sees the scaled signals. The names are None until a model or labelled data gives them."""
 
-    def __init__(self, learner: Learner, kept: Mapping[str, Array], notes: _TrackerNotes) -> None:
-        self._scaled = scaled = Scaled(learner, kept)
+    def __init__(self, learner: Learner, saved: Mapping[str, Array], notes: _TrackerNotes) -> None:
+        self._scaled = scaled = ScaledLearner(learner, saved)
         self.learner, self.series = learner, scaled.series
         self.input_names = notes.names("input_names", "u")
         self.output_names = notes.names("output_names", "y")
         self.time_step = notes.time_step  # of time stamps, if not the sample time
         self.sample_time = notes.sample_time
-        self._gate = Gate(scaled, notes.wild, kept)
+        self._gate = OutlierGate(scaled, notes.wild, saved)
         self._lock = fork_safe_lock()
 
     def __repr__(self) -> str:
@@ -119,7 +119,7 @@ class Tracker:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _restored, (self.learner.snapshot(), *self._kept()), self._gate.counts
+            return _restored, (self.learner.snapshot(), *self._contents()), self._gate.counts
 
     def __setstate__(self, counts: Array) -> None:
         self._gate.counts = counts
@@ -201,27 +201,29 @@ class Tracker:
 
     def save(self, path: PathLike) -> None:
         with self._lock:
-            kept, notes = self._kept()
-            saving.save(self.learner.snapshot(), path, kept, msgspec.structs.asdict(notes))
+            saved, notes = self._contents()
+            saving.save(self.learner.snapshot(), path, saved, msgspec.structs.asdict(notes))
 
     @staticmethod
     def load(path: PathLike) -> Tracker:
         """A saved tracker, which goes on exactly where it stopped. A saved learner stays unscaled."""
-        with saving.opened(path) as (snapshot, kept, notes):
+        with saving.opened(path) as (snapshot, saved, notes):
             # Older files have `wild` in the note "case" or at the head of "y_watch", or take every sample.
             wild = (
-                float(kept["y_watch"][0, 0]) if "y_watch" in kept else notes.get("case", {}).get("wild", inf)
+                float(saved["y_watch"][0, 0])
+                if "y_watch" in saved
+                else notes.get("case", {}).get("wild", inf)
             )
             notes = {"sample_time": snapshot.net.spec.sample_time, "wild": wild} | notes
-            return _restored(snapshot, kept, msgspec.convert(notes, _TrackerNotes))
+            return _restored(snapshot, saved, msgspec.convert(notes, _TrackerNotes))
 
-    def _kept(self) -> tuple[dict[str, Array], _TrackerNotes]:
+    def _contents(self) -> tuple[dict[str, Array], _TrackerNotes]:
         """The arrays and the notes that the constructor takes."""
         notes = {
             key: getattr(self, key) for key in ("input_names", "output_names", "sample_time", "time_step")
         }
         unnamed = tuple(key for key, names in notes.items() if isinstance(names, Placeholders))
-        return self._scaled.kept() | self._gate.kept(), _TrackerNotes(
+        return self._scaled.to_arrays() | self._gate.to_arrays(), _TrackerNotes(
             **notes, unnamed=unnamed, wild=self._gate.wild
         )
 
@@ -259,5 +261,5 @@ def _is_plain(values: Any) -> bool:
     return values is None or type(values) is float or (type(values) is np.ndarray and not values.dtype.names)
 
 
-def _restored(snapshot: saving.Snapshot, kept: Mapping[str, Array], notes: _TrackerNotes) -> Tracker:
-    return Tracker(Learner.from_snapshot(snapshot), kept, notes)
+def _restored(snapshot: saving.Snapshot, saved: Mapping[str, Array], notes: _TrackerNotes) -> Tracker:
+    return Tracker(Learner.from_snapshot(snapshot), saved, notes)

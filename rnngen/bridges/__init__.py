@@ -1,1 +1,1 @@
-"""Bridges between a `Model` and other tools: SciPy, python-control, CasADi and PyTorch."""
+"""Bridges from a model to control tools: SciPy, python-control and CasADi."""

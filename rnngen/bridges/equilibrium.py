@@ -1,6 +1,4 @@
-"""Takes a model and a steady input in the network's units; gives a state that a step leaves as it is."""
-
-from __future__ import annotations
+"""Finds the state that a model keeps under a steady input, by a damped Newton method."""
 
 from collections.abc import Iterator
 

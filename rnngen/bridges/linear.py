@@ -1,6 +1,4 @@
-"""`Model.linearize`: takes a model and a point; gives a discrete state-space system in physical units."""
-
-from __future__ import annotations
+"""`Model.linearize`: the discrete state-space system around a point, in physical units."""
 
 from collections.abc import Iterator
 from typing import Any

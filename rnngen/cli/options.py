@@ -74,8 +74,10 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def reading(arguments: argparse.Namespace, time_step: float | None = None) -> dict[str, Any]:
     """The options for `read_records`. A model's `time_step` of 0 stands for --no-time."""
+    from rnngen.sampling.rates import time_option
+
     chosen = {name: getattr(arguments, name) for name in ("time", "sep", "decimal", "skip", "sheet")}
-    return chosen | ({"time": False} if time_step == 0 and arguments.time is None else {})
+    return chosen | {"time": time_option(arguments.time, time_step)}
 
 
 def describe(records: Sequence[Record]) -> None:

@@ -1,4 +1,4 @@
-"""A trained model in; C with constant weights, its self-test and a report of its costs out."""
+"""Exports a trained model as C with constant weights, with a self-test and a report of its costs."""
 
 from rnngen.export.driver import export
 from rnngen.export.report import Drift, Report

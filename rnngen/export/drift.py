@@ -1,6 +1,4 @@
-"""Takes a model and inputs; builds its exports on this machine, and gives how far float32 is from float64."""
-
-from __future__ import annotations
+"""Measures how far a float32 export drifts from a float64 one, by building and running both."""
 
 from typing import Any
 

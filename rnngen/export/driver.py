@@ -1,6 +1,4 @@
-"""`export`: takes a model; writes its C, a self-test and a CMake file, and gives a report."""
-
-from __future__ import annotations
+"""`export`, which writes a model's C, its self-test and a CMake file."""
 
 from dataclasses import replace
 from typing import Any

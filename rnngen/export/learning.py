@@ -1,6 +1,4 @@
-"""Takes a model and a learner's options; gives what the exported learner is made of and starts from."""
-
-from __future__ import annotations
+"""The settings and first values of an exported learner."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -13,7 +11,7 @@ from rnngen.codegen.learner.source import learner_context
 from rnngen.export.constants import table
 from rnngen.learning.defaults import staggers
 from rnngen.learning.native import first_values
-from rnngen.learning.settings import Settings, settle
+from rnngen.learning.settings import Settings, resolve_settings
 from rnngen.learning.tuning import trained_options
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights
@@ -38,7 +36,7 @@ class Learning:
         staggered = method == "ekf" and given.pop("staggered", staggers(dtype, given))
         chosen = trained_options(model, method, given, u)
         self.free = free_weights(spec)
-        self.settings = settle(spec, np.dtype(dtype), method, chosen)
+        self.settings = resolve_settings(spec, np.dtype(dtype), method, chosen)
         if staggered and self.settings.options["q"][self.free].any():
             self.settings, chosen = _Staggered(method, self.settings.options), chosen | {"staggered": True}
         self.description = ", ".join([f"it learns by {method}", *map(_setting, chosen, chosen.values())])

@@ -1,6 +1,4 @@
-"""Takes the name that a user wants for the files and symbols; gives it back, or a refusal."""
-
-from __future__ import annotations
+"""Checks that a name is safe for an export's files and C symbols."""
 
 import re
 

@@ -1,10 +1,8 @@
-"""Takes a float64 model, a learner's settings and samples; gives the outputs of learning from them.
+"""Reference RTRL and Kalman recursions in float64, which an exported learner's self-test must match.
 
 The oracle differentiates each step, and the updates are the textbook's. Rates that learn, a filter under a
 spec's own loss, and networks too large for the oracle go to `rnngen.online` instead.
 """
-
-from __future__ import annotations
 
 from itertools import cycle
 
@@ -22,7 +20,7 @@ from rnngen.system import System
 _MOST_WEIGHTS = 1500
 
 
-def suits_oracle(spec: Spec, settings: Settings) -> bool:
+def _suits_oracle(spec: Spec, settings: Settings) -> bool:
     plan = settings.plan(spec, "float64")
     special = plan.adaptation or plan.second_order or (plan.method == "ekf" and spec.losses)
     return not special and spec.n_weights <= _MOST_WEIGHTS
@@ -30,7 +28,7 @@ def suits_oracle(spec: Spec, settings: Settings) -> bool:
 
 def learned_outputs(model: System, settings: Settings, u: Array, y: Array) -> Array:
     spec, options = model.spec, settings.options
-    if not suits_oracle(spec, settings):
+    if not _suits_oracle(spec, settings):
         learner = Learner(model.network, model.w, settings)
         learner.state = model.state
         return learner.run(u, y[: len(u)])

@@ -1,10 +1,8 @@
-"""Takes a model; gives the self-test's inputs, and the oracle's answers with a tolerance for each.
+"""The self-test's inputs, and the oracle's answers with a tolerance for each.
 
 A tolerance follows from the model: it is a multiple of how far the answer moves when the weights and inputs
 move by their own rounding. A run ends where that would pass a wrong answer, as it soon does in chaos.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Takes the parts of an export; gives its costs on a 32-bit target with one lane, as figures and as text."""
+"""Estimates and prints an export's costs on a 32-bit target with one lane."""
 
 from __future__ import annotations
 

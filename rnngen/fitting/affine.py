@@ -4,8 +4,6 @@ A system is the matrix M of [next state; output] = M [state; input; 1]. Probing 
 whether its weights can express every such M, and which weights express a given one.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +50,7 @@ def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
     def step(values: Array, point: Array) -> Array:
         weights = w.copy()
         weights[free] = values
-        output, state = network.simulate(weights, point[None, n:], point[:n], True, y=silence)
+        output, state = network.simulate(weights, point[None, n:], point[:n], True, y=no_targets)
         return np.concatenate([state, output[0]], dtype=np.float64)
 
     def system(values: Array) -> Array:
@@ -63,7 +61,7 @@ def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
         point = random.normal(0, 3, width)
         return np.allclose(step(values, point), matrix @ np.append(point, 1), _TOLERANCE, _TOLERANCE)
 
-    random, silence = np.random.default_rng(0), np.zeros((1, network.n_outputs)) if fed else None
+    random, no_targets = np.random.default_rng(0), np.zeros((1, network.n_outputs)) if fed else None
     values = random.normal(size=len(free))
     with np.errstate(all="ignore"):
         if not explains(system(values), values):
@@ -125,9 +123,9 @@ def subspace_systems(u: list[Array], y: list[Array], n: int, horizon: int) -> tu
     future = windows[:, horizon:-1]
     given = np.column_stack([future[..., :nu].reshape(count, -1), np.ones(count)])
     both = np.hstack([past, future[..., nu:].reshape(count, -1)])
-    news, unexplained = np.hsplit(both - given @ regress(given, both), [past.shape[1]])
-    gain = regress(news, unexplained)
-    futures = np.linalg.svd(news @ gain, full_matrices=False)[2][:n].T
+    innovations, unexplained = np.hsplit(both - given @ regress(given, both), [past.shape[1]])
+    gain = regress(innovations, unexplained)
+    futures = np.linalg.svd(innovations @ gain, full_matrices=False)[2][:n].T
     to_state = gain @ futures
     to_state /= np.maximum((past @ to_state).std(axis=0), 1e-12)
     now = np.column_stack([past @ to_state, future[:, 0, :nu], np.ones(count)])
@@ -149,7 +147,7 @@ def lag_system(n: int, nu: int, ny: int, slowest: float) -> Array:
     return system
 
 
-def regress(causes: Array, effects: Array) -> Array:
-    gram = causes.T @ causes
+def regress(regressors: Array, responses: Array) -> Array:
+    gram = regressors.T @ regressors
     gram.flat[:: len(gram) + 1] += 1e-12 * gram.trace() + 1e-30
-    return np.asarray(np.linalg.solve(gram, causes.T @ effects))
+    return np.asarray(np.linalg.solve(gram, regressors.T @ responses))

@@ -1,6 +1,4 @@
-"""Takes a Dask client; gives an executor whose futures always end, and that knows when it has no workers."""
-
-from __future__ import annotations
+"""Adapts a Dask client to an executor whose futures always end, and that knows when it has no workers."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -15,12 +13,12 @@ from typing import Any
 _ASK_SECONDS, _ANSWER_SECONDS = 1.0, 2.0
 
 
-class Cluster(Executor):
+class DaskExecutor(Executor):
     """Dask's own executor leaves a future pending for ever if its result is lost on the way back."""
 
     def __init__(self, client: Any, options: Mapping[str, Any]) -> None:
         self._client, self._options = client, {**options, "pure": False}
-        self._asked, self._deserted = -inf, False
+        self._asked, self._no_workers = -inf, False
 
     def submit(self, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         def relay() -> None:
@@ -43,21 +41,21 @@ class Cluster(Executor):
         Thread(target=relay, name="rnngen-dask", daemon=True).start()
         return ours
 
-    def deserted(self) -> bool:
+    def has_no_workers(self) -> bool:
         """Whether it has no worker. Its tasks would wait for one for ever."""
         if monotonic() - self._asked > _ASK_SECONDS:
             try:
-                self._deserted = not self._client.nthreads(callback_timeout=_ANSWER_SECONDS)
+                self._no_workers = not self._client.nthreads(callback_timeout=_ANSWER_SECONDS)
             except Exception:  # A lost scheduler shows in many ways.
-                self._deserted = True
+                self._no_workers = True
             self._asked = monotonic()
-        return self._deserted
+        return self._no_workers
 
 
-def cluster_of(executor: Any) -> Cluster | None:
+def dask_executor_of(executor: Any) -> DaskExecutor | None:
     """For a Dask client, or what its `get_executor` gave."""
     if (distributed := sys.modules.get("distributed")) is None:
         return None
     if isinstance(executor, distributed.cfexecutor.ClientExecutor):
-        return Cluster(executor._client, executor._kwargs)
-    return Cluster(executor, {}) if isinstance(executor, distributed.Client) else None
+        return DaskExecutor(executor._client, executor._kwargs)
+    return DaskExecutor(executor, {}) if isinstance(executor, distributed.Client) else None

@@ -1,4 +1,4 @@
-"""Takes the arrays or files that `fit` was given; gives checked float64 records and their column names."""
+"""Reads the arrays or files that `fit` was given into checked float64 records with column names."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from rnngen.errors import DataError, OptionError
 from rnngen.frames import is_frame
-from rnngen.labels import by_name, order, placeholders, symbols
+from rnngen.labels import by_name, permutation, placeholders, symbols
 from rnngen.model import Model
-from rnngen.model.alignment import frame_records, signal_labels
+from rnngen.model.alignment import Frame, frame_records, signal_labels
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.samples import check_samples
@@ -65,7 +65,7 @@ def correlation_span(signal: Array) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
+class Measurements:
     """The data as it came. Its widths size the spec, which the rest is then checked against."""
 
     u: Sequences
@@ -107,7 +107,7 @@ class Given:
         return Dataset(samples.u, targets, weight, samples.lengths)
 
 
-def gather(
+def read_measurements(
     u: Any,
     y: Any,
     data: Any,
@@ -116,7 +116,7 @@ def gather(
     sample_weight: Any,
     earlier: Model | None,
     **reading: Any,
-) -> Given:
+) -> Measurements:
     """`earlier` is a model to continue from, whose columns are the default. `reading` is for the reader."""
     column = sample_weight if isinstance(sample_weight, str | int) else None
     reading = {name: value for name, value in reading.items() if value is not None}
@@ -132,14 +132,16 @@ def gather(
     return _from_labelled(u, y, sample_weight, earlier, reading.get("time"))
 
 
-def in_order(given: Given, raw: Dataset, spec: Spec, earlier: Model | None) -> tuple[Given, Dataset]:
+def in_order(
+    given: Measurements, raw: Dataset, spec: Spec, earlier: Model | None
+) -> tuple[Measurements, Dataset]:
     """With the columns in the order of the model's names or the spec's, if theirs are the same names."""
     wanted = (
         (earlier.input_names, earlier.output_names) if earlier else map(symbols, (spec.inputs, spec.outputs))
     )
     orders, names = [], []
     for own, others, width in zip((given.input_names, given.output_names), wanted, given.widths, strict=True):
-        orders.append(order(own, others, "the data", binding=False) if own and others else [*range(width)])
+        orders.append(permutation(own, others, "the data") if own else [*range(width)])
         names.append(own and tuple(own[n] for n in orders[-1]))
     if all(each == sorted(each) for each in orders):
         return given, raw
@@ -162,7 +164,7 @@ def _records(
     return read_records(data, inputs, outputs, weight, **reading)
 
 
-def _from_records(records: list[Record], weight: Any) -> Given:
+def _from_records(records: list[Record], weight: Any) -> Measurements:
     """`weight` goes with the rows of the records' sources."""
     if weight is None:
         weight = [np.ones(len(r.u)) if r.weight is None else r.weight for r in records]
@@ -192,7 +194,7 @@ def _rearranged(weight: Any, sources: list[list[Record]]) -> list[Array]:
     return [r.from_rows(part, 0.0) for part, source in zip(parts, sources, strict=True) for r in source]
 
 
-def _from_labelled(u: Any, y: Any, weight: Any, earlier: Model | None, time: Any) -> Given:
+def _from_labelled(u: Any, y: Any, weight: Any, earlier: Model | None, time: Any) -> Measurements:
     """From arrays or frames. Frames bring their names and their time stamps."""
     inputs = earlier.input_names if earlier else signal_labels(u, time) or ()
     outputs = earlier.output_names if earlier else signal_labels(y, time) or ()
@@ -208,7 +210,7 @@ def _from_labelled(u: Any, y: Any, weight: Any, earlier: Model | None, time: Any
         parts = zip(np.split(given.u.rows, ends), np.split(given.y.rows, ends), *frames, strict=True)
         for u_rows, y_rows, *pair in parts:
             source = Record(u_rows, y_rows, None, input_names, output_names, None, "the DataFrame")
-            records += frame_records(source, pair, time)
+            records += frame_records(source, [*map(Frame.of, pair, (input_names, output_names))], time)
         given = _from_records(records, weight)
     return replace(
         given,
@@ -217,7 +219,7 @@ def _from_labelled(u: Any, y: Any, weight: Any, earlier: Model | None, time: Any
     )
 
 
-def _from_arrays(u: Any, y: Any, weight: Any) -> Given:
+def _from_arrays(u: Any, y: Any, weight: Any) -> Measurements:
     targets = _sequences(y, "y")
     inputs = replace(targets, rows=targets.rows[:, :0]) if u is None else _sequences(u, "u")
     if not targets.rows.size or not all(targets.lengths):
@@ -226,7 +228,7 @@ def _from_arrays(u: Any, y: Any, weight: Any) -> Given:
     for name, rows in (("y", targets.rows), ("u", inputs.rows)):
         if rows.shape[1] > len(rows) and (name == "y" or len(rows) != len(targets.rows)):
             raise DataError(f"{name} has shape {rows.shape}, but needs a row for each sample: transpose it")
-    return Given(inputs, targets, weight, None, None)
+    return Measurements(inputs, targets, weight, None, None)
 
 
 def _sequences(values: Any, name: str) -> Sequences:

@@ -1,6 +1,4 @@
-"""Takes a plan, some records and a point; gives the point after one penalised run of the optimiser."""
-
-from __future__ import annotations
+"""Runs the optimiser on the penalised loss for one phase of training."""
 
 import threading
 from collections.abc import Callable
@@ -12,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from rnngen.fitting.loss import Loss, steps_per_sweep
-from rnngen.fitting.plan import Plan, Rung
+from rnngen.fitting.plan import FitPlan, Phase
 from rnngen.fitting.poles import PoleBarrier
 from rnngen.optim import Penalized, Progress, minimize
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import per_weight
 
 # A run has levelled off when its last few steps gained less than this share.
-_LEVEL, _PHYSICAL_LEVEL = 1e-3, 1e-7
+_PLATEAU, _PHYSICAL_PLATEAU = 1e-3, 1e-7
 _LINEAR_STRENGTH = 0.1
 _BARRIER_SHARE = 0.01
 # Too little damping costs a few cheap rejected steps; too much would pass for levelling off.
@@ -29,8 +27,8 @@ _FIRST_NOISE, _FIRST_LINEAR_NOISE = 0.25, 0.02
 
 
 @dataclass
-class Allowance:
-    """What one line of training may still spend. `report` hears the error after each iteration."""
+class TrainingBudget:
+    """What one run of training may still spend. `report` hears the error after each iteration."""
 
     iterations: float = inf
     deadline: float = inf
@@ -49,7 +47,7 @@ class Allowance:
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class Iterate:
     """Weights and initial states, with how they were reached and what it takes to go on from them."""
 
     x: Array
@@ -69,59 +67,59 @@ def error_of(loss: Loss, x: Array) -> float:
 
 
 def descend(
-    plan: Plan,
+    plan: FitPlan,
     loss: Loss,
     held: Loss | None,
-    point: Point,
-    rung: Rung,
+    point: Iterate,
+    phase: Phase,
     iterations: float,
-    allowance: Allowance,
+    budget: TrainingBudget,
     share: float = 1.0,
     noise: float | None = None,
     goal: Loss | None = None,
-) -> Point:
-    """Spends at most `iterations` and `share` of the allowance. `goal` is minimised in place of `loss`."""
-    if reason := allowance.exhausted:
+) -> Iterate:
+    """Spends at most `iterations` and `share` of the budget. `goal` is minimised in place of `loss`."""
+    if reason := budget.exhausted:
         return replace(point, reason=reason)
     spec = plan.network.spec
     if not noise:
-        noise = _noise(plan, loss, point, rung)
-    objective, l2 = _penalised(plan, loss, goal or loss, point, rung, noise)
+        noise = _noise(plan, loss, point, phase)
+    objective, l2 = _penalised(plan, loss, goal or loss, point, phase, noise)
     history: list[tuple[float, float]] = []
     accepted: list[float] = []
-    patience = 8 if plan.method == "adam" else max(plan.rung_iterations // 4, 3)
-    level = _PHYSICAL_LEVEL if spec.physical else _LEVEL
+    patience = 8 if plan.method == "adam" else max(plan.phase_iterations // 4, 3)
+    level = _PHYSICAL_PLATEAU if spec.physical else _PLATEAU
 
     def after_iteration(progress: Progress) -> bool:
-        allowance.iterations -= 1
+        budget.iterations -= 1
         if accepted and progress.fun == accepted[-1]:
             history.append(history[-1])
         else:
             accepted.append(progress.fun)
             history.append((error_of(loss, progress.x), nan if held is None else error_of(held, progress.x)))
-        allowance.report(history[-1][0])
+        budget.report(history[-1][0])
         earlier, lowest = min(accepted[:-patience], default=inf), min(accepted)
-        return allowance.interrupt.is_set() or bool(earlier - lowest < level * abs(lowest))
+        return budget.interrupt.is_set() or bool(earlier - lowest < level * abs(lowest))
 
     settings: dict[str, Any] = {}
     if plan.method == "lm":
         settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": "diagonal"}
     elif plan.method == "adam":
         seed = plan.options.seed + len(point.history)
-        settings = {"rate": rung.rate, "steps": steps_per_sweep(len(loss.data.y)), "seed": seed}
+        settings = {"rate": phase.rate, "steps": steps_per_sweep(len(loss.data.y)), "seed": seed}
     result = minimize(
         objective,
         point.x,
         plan.method,
-        ceil(min(iterations, share * allowance.iterations)),
+        ceil(min(iterations, share * budget.iterations)),
         after_iteration,
-        share * allowance.seconds,
-        fixed=np.append(per_weight(spec, "stage") > rung.stage, np.zeros(len(point.x) - spec.n_weights)),
+        share * budget.seconds,
+        fixed=np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights)),
         # A fit judges its points by held-out error and other starts.
         diagnose=False,
         **settings,
     )
-    return Point(
+    return Iterate(
         result.x,
         point.center,
         True,
@@ -133,13 +131,13 @@ def descend(
     )
 
 
-def _noise(plan: Plan, loss: Loss, point: Point, rung: Rung) -> float:
+def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: Phase) -> float:
     """The variance of white noise that would hide as much as the present errors do."""
     square, span = loss.noise(point.x)
     if plan.network.spec.physical:
         return square * span if point.trained and square < inf else 0.0
     unit = loss.total_weight / np.count_nonzero(loss.data.weight)
-    if plan.is_linear(rung):
+    if plan.is_linear(phase):
         # A first guess may owe its small error to a spare slow pole, which must meet the full barrier.
         return float(min(square * span, unit * span) if point.trained else unit * _FIRST_LINEAR_NOISE)
     # If it could rise, a penalty that made the errors large would be justified by them.
@@ -147,19 +145,21 @@ def _noise(plan: Plan, loss: Loss, point: Point, rung: Rung) -> float:
 
 
 def _penalised(
-    plan: Plan, loss: Loss, goal: Loss, point: Point, rung: Rung, noise: float
+    plan: FitPlan, loss: Loss, goal: Loss, point: Iterate, phase: Phase, noise: float
 ) -> tuple[Any, float]:
     """The objective, and its L2 weight."""
     spec, options = plan.network.spec, plan.options
     states = np.zeros(len(point.x) - spec.n_weights)
     if options.l2 is None:
         l2 = (
-            (_LINEAR_STRENGTH if plan.is_linear(rung) else rung.strength) * noise * bool(plan.penalised.any())
+            (_LINEAR_STRENGTH if plan.is_linear(phase) else phase.strength)
+            * noise
+            * bool(plan.penalised.any())
         )
         weights, center = l2 * plan.penalised, point.center
     else:
         l2, weights, center = options.l2, np.full(spec.n_weights, options.l2), np.zeros(spec.n_weights)
-    on_states = 0.0 if spec.physical else min(rung.strength, 1) * noise
+    on_states = 0.0 if spec.physical else min(phase.strength, 1) * noise
     objective: Any = Penalized(goal, np.append(weights, states + on_states), center=np.append(center, states))
     if options.l1:
         objective = Penalized(objective, l1=np.append(np.full(spec.n_weights, options.l1), states))

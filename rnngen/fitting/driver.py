@@ -1,41 +1,37 @@
-"""`fit`: takes a spec and measurements; gives a trained model.
+"""`fit`, which trains a model on measurements.
 
 It scales the data, plans, runs the starts, chooses among their candidates, and trains those on everything.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rnngen.errors import DataError, OptionError, ReportedWarning, warn
-from rnngen.fitting.dataset import Given, gather, in_order
-from rnngen.fitting.descent import Point
+from rnngen.fitting.dataset import Measurements, in_order, read_measurements
+from rnngen.fitting.descent import Iterate
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.networks import ever_larger, networks_for, sample_time_for, state_size
+from rnngen.fitting.networks import doubled_networks, networks_for, sample_time_for, state_size
 from rnngen.fitting.order import with_enough_states
-from rnngen.fitting.plan import Options, Plan, checked_options, make_plans
-from rnngen.fitting.refit import finish, prior_of, with_states
-from rnngen.fitting.runner import crew_for
+from rnngen.fitting.plan import FitPlan, Options, checked_options, make_plans
+from rnngen.fitting.refit import prior_of, refit, with_states
+from rnngen.fitting.runner import task_runner
 from rnngen.fitting.scaling import balanced, choose_scalings
-from rnngen.fitting.search import Findings, Search
-from rnngen.fitting.selection import Verdict
+from rnngen.fitting.search import Search, SearchResult
+from rnngen.fitting.selection import ModelSelection
 from rnngen.fitting.uncertainty import standard_errors
 from rnngen.model import Model, Training
 from rnngen.optim import options as checks
-from rnngen.sampling.rates import same_rate
+from rnngen.sampling.rates import same_rate, time_option
 from rnngen.system import Scaling
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 # Shares of the time limit at which the search ends, if it saw part or all of the data, and training ends.
 _SEARCH_ON_PART, _SEARCH_ON_ALL, _TRAINING = 0.5, 0.8, 0.96
-_MOST_UNCERTAIN = 2000
+_MOST_STANDARD_ERRORS = 2000
 
 
 def fit(
@@ -80,9 +76,9 @@ def fit(
     if progress not in (None, True, False):
         raise OptionError(f"progress must be True or False, not {progress!r}")
     earlier = spec if isinstance(spec, Model) else None
-    time = False if time is None and earlier and earlier.time_step == 0 else time
+    time = time_option(time, earlier.time_step) if earlier else time
     reading = {"time": time, "sep": sep, "decimal": decimal, "skip": skip, "sheet": sheet}
-    given = gather(u, y, data, inputs, outputs, sample_weight, earlier, **reading)
+    given = read_measurements(u, y, data, inputs, outputs, sample_weight, earlier, **reading)
     if sample_time is not None:
         sample_time = checks.number("sample_time", sample_time)
     given = replace(
@@ -96,7 +92,7 @@ def fit(
 
 def train(
     spec: Any,
-    given: Given,
+    given: Measurements,
     options: Options,
     sizes: Any = None,
     dtype: Any = None,
@@ -116,47 +112,62 @@ def train(
     for plan in plans:
         compile_kernels(plan.network, [plan.excerpt, scaled], plan.method, options.threads)
 
-    with crew_for(options.threads, options.time_limit, progress) as crew, np.errstate(all="ignore"):
-        begun = resumed = None
+    with task_runner(options.threads, options.time_limit, progress) as runner, np.errstate(all="ignore"):
+        excerpt_start = whole_start = None
         if earlier is not None:
-            begun, resumed = (
+            excerpt_start, whole_start = (
                 with_states(Loss(networks[0], part, 1), earlier.w, earlier.state, earlier.prior)
                 for part in (plans[0].excerpt, scaled)
             )
-        search, scores = Search(scaled, begun, crew, executor), dict[Plan, float]()
+        search, scores = Search(scaled, excerpt_start, runner, executor), dict[FitPlan, float]()
         share = _SEARCH_ON_ALL if plans[0].excerpt is scaled else _SEARCH_ON_PART
         if not searched and (size := state_size(spec, sizes, networks[0].spec)):
-            plans[0], tried = with_enough_states(plans[0], ever_larger(networks[0], size), search, share)
+            plans[0], tried = with_enough_states(plans[0], doubled_networks(networks[0], size), search, share)
             if len(tried) > 1:
                 searched, scores = [size], tried
-        if not (findings := search.run(plans, share)):
+        if not (results := search.run(plans, share)):
             raise DataError(
                 f"{networks[0].spec.name} gives no finite loss and gradient on this data from any start: "
                 "check its initial values, bounds and sample time, the penalties, "
                 "and any sqrt, log or division at zero"
             )
-        scores = scores or {each.plan: each.verdict.score for each in findings if searched}
-        found = min(findings, key=lambda each: each.verdict.score)
-        cut_short = all(start[-1].rung == 0 for start in found.starts)
-        plan, lines, trial, verdict = found if cut_short else _fallen_back(found, search)
-        point, steady = finish(plan, scaled, trial, verdict, resumed, crew, crew.moment(_TRAINING))
+        scores = scores or {each.plan: each.selection.score for each in results if searched}
+        found = min(results, key=lambda each: each.selection.score)
+        cut_short = all(start[-1].phase == 0 for start in found.starts)
+        plan, runs, stress_test, selection = found if cut_short else _linear_fallback(found, search)
+        point, bounded = refit(
+            plan, scaled, stress_test, selection, whole_start, runner, runner.deadline_at(_TRAINING)
+        )
 
         loss = Loss(plan.network, scaled, options.threads)
         training = replace(
-            _training(plan, loss, point, verdict, scalings[1], steady, cut_short, given.input_names),
-            starts=len(lines),
+            _training(plan, loss, point, selection, scalings[1], bounded, cut_short, given.input_names),
+            starts=len(runs),
             search=tuple(
                 ({name: each.network.spec.sizes[name] for name in searched}, score)
                 for each, score in scores.items()
             ),
-            seconds=crew.seconds,
+            seconds=runner.seconds,
         )
-        if crew.interrupt.is_set():
+        if runner.interrupt.is_set():
             training = replace(training, reason="interrupted")
-        return _model(loss, point, scalings, given, earlier, training)
+        w, states = loss.parts(point.x)
+        return Model(
+            plan.network,
+            w,
+            input_scaling=scalings[0],
+            output_scaling=scalings[1],
+            input_names=earlier.input_names if earlier and not given.input_names else given.input_names,
+            output_names=earlier.output_names if earlier and not given.output_names else given.output_names,
+            sample_time=earlier.sample_time if earlier and not given.sample_time else given.sample_time,
+            time_step=_time_step(given, earlier),
+            state=states[0],
+            prior=prior_of(loss, point.x),
+            training=training,
+        )
 
 
-def _time_step(given: Given, earlier: Model | None) -> float | None:
+def _time_step(given: Measurements, earlier: Model | None) -> float | None:
     """That of the time stamps, if the sample time is in another unit than theirs; 0 if they were declined."""
     if given.stamps_declined:
         return 0.0
@@ -165,45 +176,45 @@ def _time_step(given: Given, earlier: Model | None) -> float | None:
     return step if step and sample_time and not same_rate(step, sample_time) else None
 
 
-def _fallen_back(found: Findings, search: Search) -> Findings:
+def _linear_fallback(found: SearchResult, search: Search) -> SearchResult:
     """If the linear part is all there will be, it is searched for just as a linear fit would."""
-    plan, crew = found.plan, search.crew
+    plan, runner = found.plan, search.runner
     if (
-        not plan.is_linear(plan.rungs[found.verdict.rung])
-        or plan.is_linear(plan.rungs[-1])
+        not plan.is_linear(plan.phases[found.selection.phase])
+        or plan.is_linear(plan.phases[-1])
         or plan.method == "adam"
     ):
         return found
-    plan = plan.first_rung_only()
+    plan = plan.first_phase_only()
     again = search.run([plan], _SEARCH_ON_ALL)
-    if again and monotonic() < crew.moment(_SEARCH_ON_ALL) and not crew.interrupt.is_set():
+    if again and monotonic() < runner.deadline_at(_SEARCH_ON_ALL) and not runner.interrupt.is_set():
         return again[0]
-    return search.judged(plan, [start[:1] for each in (*again, found) for start in each.starts])
+    return search.result_of(plan, [start[:1] for each in (*again, found) for start in each.starts])
 
 
 def _training(
-    plan: Plan,
+    plan: FitPlan,
     loss: Loss,
-    point: Point,
-    verdict: Verdict,
+    point: Iterate,
+    selection: ModelSelection,
     scaling: Scaling,
-    steady: bool,
+    bounded: bool,
     cut_short: bool,
     names: Sequence[str] | None,
 ) -> Training:
-    spec, (squares, weights) = plan.network.spec, verdict.held_squares
+    spec, (squares, weights) = plan.network.spec, selection.held_squares
     errors = None
     warnings: list[str] = []
-    if spec.physical and len(point.x) <= _MOST_UNCERTAIN:
+    if spec.physical and len(point.x) <= _MOST_STANDARD_ERRORS:
         errors, warnings = standard_errors(loss, point.x)
     if not spec.physical and (still := np.flatnonzero(np.ptp(loss.data.u, axis=0) == 0)).size:
         columns = ", ".join(names[i] if names else f"column {i}" for i in still.tolist())
         warnings.append(
             f"the input is constant in {columns}, so the model cannot know the effect of a change there"
         )
-    if not steady:
+    if not bounded:
         warnings.append("every model found grows without bound on new input: do not trust long simulations")
-    stage = plan.rungs[verdict.rung].stage
+    stage = plan.phases[selection.phase].stage
     if left := ", ".join(p.name for p in spec.parameters if p.stage > stage and p.size and not p.fixed):
         cause = (
             f"the fit ended before it reached {left}"
@@ -225,28 +236,4 @@ def _training(
         validation_rmse=np.sqrt(squares / weights) * np.abs(scaling.scale) if weights.any() else None,
         standard_errors=errors,
         warnings=tuple(warnings),
-    )
-
-
-def _model(
-    loss: Loss,
-    point: Point,
-    scalings: tuple[Scaling, Scaling],
-    given: Given,
-    earlier: Model | None,
-    training: Training,
-) -> Model:
-    w, states = loss.parts(point.x)
-    return Model(
-        loss.network,
-        w,
-        input_scaling=scalings[0],
-        output_scaling=scalings[1],
-        input_names=earlier.input_names if earlier and not given.input_names else given.input_names,
-        output_names=earlier.output_names if earlier and not given.output_names else given.output_names,
-        sample_time=earlier.sample_time if earlier and not given.sample_time else given.sample_time,
-        time_step=_time_step(given, earlier),
-        state=states[0],
-        prior=prior_of(loss, point.x),
-        training=training,
     )

@@ -1,4 +1,4 @@
-"""Takes a network and scaled records; gives their loss as a function of the weights and initial states."""
+"""The loss on scaled records, as a function of the weights and initial states."""
 
 from __future__ import annotations
 
@@ -91,9 +91,9 @@ class Loss:
         visited = self.states(x, stride)
         return visited[np.random.default_rng(0).permutation(len(visited))[:count]]
 
-    def minibatches(self, rng: np.random.Generator) -> Iterator[_Batch]:
+    def minibatches(self, rng: np.random.Generator) -> Iterator[_Minibatch]:
         while True:
-            yield _Batch(self._windows, rng.integers(len(self._windows.firsts), size=BATCH_SIZE))
+            yield _Minibatch(self._windows, rng.integers(len(self._windows.firsts), size=BATCH_SIZE))
 
     @cached_property
     def _windows(self) -> _Windows:
@@ -169,7 +169,7 @@ class _Windows:
         return value, np.concatenate([gradient[:n], by_state.ravel()])
 
 
-class _Batch:
+class _Minibatch:
     def __init__(self, windows: _Windows, chosen: Array) -> None:
         self._windows, self._chosen = windows, chosen
 

@@ -1,6 +1,4 @@
-"""Takes a spec or a model, the data's widths and the sizes asked for; gives the networks to try."""
-
-from __future__ import annotations
+"""Builds the networks that a fit tries, and settles their sample time."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +7,7 @@ from typing import Any
 
 from rnngen import spec as specs
 from rnngen.errors import OptionError
-from rnngen.fitting.dataset import Given
+from rnngen.fitting.dataset import Measurements
 from rnngen.model import Model
 from rnngen.model.series import fed_with_targets
 from rnngen.runtime.arrays import real_type
@@ -24,7 +22,7 @@ _MOST_COMBINATIONS = 256
 
 
 def networks_for(
-    source: Any, given: Given, sizes: Any, sample_time: float | None, dtype: Any
+    source: Any, given: Measurements, sizes: Any, sample_time: float | None, dtype: Any
 ) -> tuple[list[str], list[Network]]:
     """The sizes that are being searched, and a network for each combination of their values."""
     precision = real_type("float64" if dtype is None else dtype)
@@ -93,7 +91,7 @@ def state_size(source: Any, sizes: Any, spec: Spec) -> str | None:
     return None
 
 
-def ever_larger(network: Network, size: str) -> Iterator[Network]:
+def doubled_networks(network: Network, size: str) -> Iterator[Network]:
     while True:
         network = Network(_doubled(network.spec, size), network.dtype)
         yield network

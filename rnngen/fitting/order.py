@@ -1,10 +1,8 @@
-"""Takes a plan with a free linear system, and ever larger networks; gives the plan that has enough states.
+"""Model order selection: doubles the states of a free linear system until it has enough.
 
-A larger network costs a compilation and a trial. So one is tried only while the errors show missing
+A larger network costs a compilation and a search. So one is tried only while the errors show missing
 dynamics: while a linear filter of the inputs can predict them.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator
 from time import monotonic
@@ -15,56 +13,56 @@ from rnngen.errors import BuildError
 from rnngen.fitting.affine import regress
 from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.plan import LEAST_SPANS, Plan, resized
-from rnngen.fitting.search import Findings, Search, iterations_of
+from rnngen.fitting.plan import LEAST_SPANS, FitPlan, resized
+from rnngen.fitting.search import Search, SearchResult, iterations_of
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 
-_TRIAL_STARTS = 2
+_STARTS_PER_ORDER = 2
 # More states are tried if the inputs predict this share of the squared error, and the error is not rounding.
 _PREDICTABLE, _NEGLIGIBLE = 0.15, 1e-3
 # More states are kept if they multiply the validation error by less than this.
 _GAIN = 0.8
-# A trial may take this many times as long as the one before.
+# An order may take this many times as long as the one before.
 _SLOWER = 4
 _MOST_LAGS, _MOST_FILTERS, _SAMPLES_PER_FILTER, _BLOCKS = 48, 400, 10, 8
 
 
 def with_enough_states(
-    plan: Plan, larger: Iterator[Network], search: Search, share: float
-) -> tuple[Plan, dict[Plan, float]]:
+    plan: FitPlan, larger: Iterator[Network], search: Search, share: float
+) -> tuple[FitPlan, dict[FitPlan, float]]:
     """The plan to go on with, and the validation error of each one tried, by `share` of the time limit."""
-    crew, best, scores = search.crew, plan, dict[Plan, float]()
-    while plan.method in ("lm", "lbfgs") and plan.form and plan.form.writable and plan.validation:
+    runner, best, scores = search.runner, plan, dict[FitPlan, float]()
+    while plan.method in ("lm", "lbfgs") and plan.form and plan.form.writable and plan.options.validation:
         began = monotonic()
-        if not (found := search.run([plan], share, _TRIAL_STARTS)):
+        if not (found := search.run([plan], share, _STARTS_PER_ORDER)):
             break
-        scores[plan] = found[0].verdict.score
+        scores[plan] = found[0].selection.score
         if scores[plan] < _GAIN * scores[best]:
             best = plan
         elif scores[plan] > scores[best]:
             break
-        no_time = crew.moment(share) - monotonic() < _SLOWER * (monotonic() - began)
-        if no_time or crew.interrupt.is_set() or not _lacks_states(found[0]):
+        no_time = runner.deadline_at(share) - monotonic() < _SLOWER * (monotonic() - began)
+        if no_time or runner.interrupt.is_set() or not _lacks_states(found[0]):
             break
         try:
-            with crew.clock_stopped():
+            with runner.clock_stopped():
                 if (grown := resized(plan, next(larger), search.data)) is None:
                     break
                 plan = grown
                 compile_kernels(plan.network, [plan.excerpt, search.data], plan.method, plan.options.threads)
         except BuildError:
             # Ctrl-C at a terminal also reaches the compiler.
-            if not crew.interrupt.is_set():
+            if not runner.interrupt.is_set():
                 raise
             break
     return best, scores
 
 
-def _lacks_states(found: Findings) -> bool:
-    plan, candidate = found.plan, found.verdict.ranked[0]
+def _lacks_states(found: SearchResult) -> bool:
+    plan, candidate = found.plan, found.selection.ranked[0]
     unfinished = any(len(start[-1].point.history) >= iterations_of(plan) for start in found.starts)
-    if unfinished or found.verdict.score < _NEGLIGIBLE:
+    if unfinished or found.selection.score < _NEGLIGIBLE:
         return False
     errors = Loss(plan.network, plan.excerpt, 1).errors(candidate.point.x)
     # A slow drift amounts to so few independent samples that it may be predicted by chance.
@@ -87,13 +85,13 @@ def predictable_share(data: Dataset, errors: Array) -> float:
     total = left = 0.0
     for error, weight in zip(errors.T, data.weight.T, strict=True):
         root = np.sqrt(weight)
-        causes, effect = filters * root[:, None], error * root
+        regressors, response = filters * root[:, None], error * root
         misses = [
             sum(
-                np.square(effect[~seen] - part[~seen] @ regress(part[seen], effect[seen])).sum()
+                np.square(response[~seen] - part[~seen] @ regress(part[seen], response[seen])).sum()
                 for seen in (odd, ~odd)
             )
-            for part in (causes[:, : half * width], causes)
+            for part in (regressors[:, : half * width], regressors)
         ]
-        total, left = total + effect @ effect, left + min(effect @ effect, *misses)
+        total, left = total + response @ response, left + min(response @ response, *misses)
     return float(1 - left / total) if total else 0.0

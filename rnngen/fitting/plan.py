@@ -1,4 +1,4 @@
-"""Takes networks, their data and the caller's options; gives the plan of a fit for each.
+"""Plans a fit: its method, its path of penalties, its validation share and its number of starts.
 
 Costs are estimates from the sizes alone, never timings, so that a seed always gives the same plan.
 """
@@ -77,8 +77,8 @@ def checked_options(given: Options) -> Options:
 
 
 @dataclass(frozen=True)
-class Rung:
-    """One step of a start. The L2 weight is `strength` times the noise's variance."""
+class Phase:
+    """One step along the regularisation path. The L2 weight is `strength` times the noise's variance."""
 
     stage: int
     strength: float
@@ -86,35 +86,36 @@ class Rung:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class FitPlan:
     network: Network
     options: Options
     method: str
-    rungs: tuple[Rung, ...]
+    phases: tuple[Phase, ...]
     form: AffineForm | None  # of the first stage, if that is a free linear system
     first_stage: int
     penalised: Array  # the weights that the automatic L2 penalty covers
     excerpt: Dataset  # what the starts train on
-    validation: float
     starts: int
-    rung_iterations: int
+    phase_iterations: int
     last_iterations: float
     last_method: str  # for the training on all the data
 
-    def is_linear(self, rung: Rung) -> bool:
-        return self.form is not None and rung.stage == self.first_stage
+    def is_linear(self, phase: Phase) -> bool:
+        return self.form is not None and phase.stage == self.first_stage
 
-    def for_all_data(self) -> Plan:
+    def for_all_data(self) -> FitPlan:
         if self.last_method == self.method:
             return self
-        return replace(self, method=self.last_method, rung_iterations=_POLISHING_ITERATIONS)
+        return replace(self, method=self.last_method, phase_iterations=_POLISHING_ITERATIONS)
 
-    def first_rung_only(self) -> Plan:
+    def first_phase_only(self) -> FitPlan:
         """It costs little, so it gets the most starts."""
-        return replace(self, rungs=self.rungs[:1], starts=self.options.starts or _MOST_STARTS)
+        return replace(self, phases=self.phases[:1], starts=self.options.starts or _MOST_STARTS)
 
 
-def make_plans(networks: Sequence[Network], data: Dataset, options: Options, continued: bool) -> list[Plan]:
+def make_plans(
+    networks: Sequence[Network], data: Dataset, options: Options, continued: bool
+) -> list[FitPlan]:
     """They share their excerpt and their folds, so that their validation errors compare."""
     specs, steps = [network.spec for network in networks], len(data.y)
     forms = [_linear_form(network) for network in networks]
@@ -140,7 +141,7 @@ def make_plans(networks: Sequence[Network], data: Dataset, options: Options, con
     ]
 
 
-def resized(plan: Plan, network: Network, data: Dataset) -> Plan | None:
+def resized(plan: FitPlan, network: Network, data: Dataset) -> FitPlan | None:
     """The plan for a larger network on the same excerpt and folds, if its method still suits that."""
     form, spec = _linear_form(network), network.spec
     if form is None:
@@ -167,7 +168,7 @@ def _plan(
     options: Options,
     seconds: float,
     continued: bool,
-) -> Plan:
+) -> FitPlan:
     spec = network.spec
     if options.method == "lm" and _size(spec, data) > _MOST_MATRIX_SIZE:
         raise OptionError(
@@ -179,7 +180,7 @@ def _plan(
 
     # Adam's first rates would shake trained weights apart.
     rates = (0.0,) if method != "adam" else _ADAM_RATES[3:] if continued else _ADAM_RATES
-    rungs = [] if continued else [Rung(stage, 1.0, rates[0]) for stage in stages[:-1]]
+    phases = [] if continued else [Phase(stage, 1.0, rates[0]) for stage in stages[:-1]]
     only_linear = form is not None and len(stages) == 1
     stops_early = method == "adam" and np.count_nonzero(data.weight) > _PLENTY
     strengths = np.full(len(rates), _WEAKEST**2 if stops_early else 1.0)
@@ -188,35 +189,34 @@ def _plan(
         strongest = _STRONGEST if len(stages) > 1 or continued else _STRONGEST / 16
         strengths = np.geomspace(strongest, _WEAKEST, round(np.log(strongest / _WEAKEST) / np.log(4)) + 1)
     schedule = np.interp(np.linspace(0, 1, len(strengths)), np.linspace(0, 1, len(rates)), rates)
-    rungs += [Rung(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
+    phases += [Phase(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
 
     cost = _seconds_per_iteration(network, method, excerpt)
     iterations = 12
     if method not in ("lm", "newton-cg"):
-        iterations = int(np.clip(seconds / (cost * len(rungs) * _MOST_STARTS), 150, 600))
+        iterations = int(np.clip(seconds / (cost * len(phases) * _MOST_STARTS), 150, 600))
     last: float = inf
     if method == "adam":
-        iterations = int(np.clip(2 * seconds / cost / len(rungs), 4, 30))
+        iterations = int(np.clip(2 * seconds / cost / len(phases), 4, 30))
         last = iterations // 2
     elif options.time_limit is None:
         last = max(_DEFAULT_SECONDS / _seconds_per_iteration(network, last_method, data), 2 * iterations)
-    affordable = int(seconds / (cost * iterations * max(len(rungs), 4)))
+    affordable = int(seconds / (cost * iterations * max(len(phases), 4)))
     # On a short record the choice is noisy, so time that was offered goes into more starts.
-    most = _MOST_STARTS * (2 if options.time_limit and excerpt is data and len(rungs) > 1 else 1)
+    most = _MOST_STARTS * (2 if options.time_limit and excerpt is data and len(phases) > 1 else 1)
     alone = continued or (affordable < 2 and method != "lm")
     starts = options.starts or (1 if alone else int(np.clip(affordable // 2 * 2, 2, most)))
     if method == "adam" and options.time_limit and starts == 1:
         iterations = last = _UNTIL_THE_LIMIT
-    return Plan(
+    return FitPlan(
         network,
         options,
         method,
-        tuple(rungs),
+        tuple(phases),
         form,
         stages[0],
         penalised,
         excerpt,
-        options.validation or 0.0,
         starts,
         iterations,
         last,

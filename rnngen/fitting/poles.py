@@ -1,4 +1,4 @@
-"""Takes an objective and the linear system within its weights; gives one that keeps that system stable.
+"""Log barriers on the poles, which keep the linear part of a model stable while it trains.
 
 A spare state is tempted to imitate a drift with a slow or growing mode, which ruins a longer simulation.
 Two barriers -log(1 - |pole / radius|^2) prevent that. A strong one makes the data pay for each slow pole,

@@ -1,6 +1,4 @@
-"""Takes the error after each iteration; prints its fall in a few lines, where a bar would litter a log."""
-
-from __future__ import annotations
+"""Prints the fall of the training error in a few lines, where a bar would litter a log."""
 
 import sys
 import threading
@@ -11,7 +9,7 @@ from time import monotonic
 _SPACING = 3
 
 
-class Logbook:
+class ProgressLog:
     def __init__(self) -> None:
         self._lock, self._began = threading.Lock(), monotonic()
         self._iterations, self._due = 0, 1

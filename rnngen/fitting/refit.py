@@ -1,6 +1,4 @@
-"""Takes the chosen candidates; gives the best of them after training on every sample."""
-
-from __future__ import annotations
+"""Trains the selected candidates again on every sample, and keeps the best."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -11,18 +9,18 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.descent import Allowance, Point, descend, error_of
+from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
 from rnngen.fitting.loss import Loss
-from rnngen.fitting.plan import Plan, Rung
-from rnngen.fitting.runner import Crew
-from rnngen.fitting.selection import Trial, Verdict, ranking
+from rnngen.fitting.plan import FitPlan, Phase
+from rnngen.fitting.runner import TaskRunner
+from rnngen.fitting.selection import ModelSelection, StressTest, ranking
 from rnngen.fitting.start import first_states
 from rnngen.fitting.uncertainty import residual_statistics
 from rnngen.model.initial_state import estimate_state
 from rnngen.runtime.arrays import Array
 from rnngen.system import StatePrior
 
-_FINALISTS = 6
+_MOST_REFITTED = 6
 # The expected error over the training error, beyond which a model is overfitting.
 _SAFE_RATIO = 2.0
 # A candidate is in a poor minimum if its error is this share above the lowest.
@@ -30,26 +28,26 @@ _POOR = 0.25
 _PRIOR_STATES = 48
 _LAGS, _MOST_LAGGED = (4, 16, 64), 100_000
 # This many first samples of a record may together weigh this many times the whole of it.
-_PINNED, _MOST_PIN = 20, 100
+_WEIGHTED_HEAD, _MOST_HEAD_WEIGHT = 20, 100
 _MOST_ESTIMATED_STATES, _HEAD = 16, 100
 # Training has converged when a round of iterations lowers the error by less than this share.
 _LEAST_GAIN = 5e-4
 
 
-def finish(
-    plan: Plan,
+def refit(
+    plan: FitPlan,
     data: Dataset,
-    trial: Trial,
-    verdict: Verdict,
-    given: Array | None,
-    crew: Crew,
+    stress_test: StressTest,
+    selection: ModelSelection,
+    warm_start: Array | None,
+    runner: TaskRunner,
     deadline: float,
-) -> tuple[Point, bool]:
-    """The winner, and whether it stays bounded on new input. `given` is the point that is being continued."""
-    loss = Loss(plan.network, data, crew.threads)
-    count = _FINALISTS if plan.excerpt is data else 1
-    rung, points = replace(plan.rungs[verdict.rung], rate=plan.rungs[-1].rate), []
-    ranked = verdict.ranked
+) -> tuple[Iterate, bool]:
+    """The best point, and whether it stays bounded on new input. A `warm_start` competes too."""
+    loss = Loss(plan.network, data, runner.threads)
+    count = _MOST_REFITTED if plan.excerpt is data else 1
+    phase, points = replace(plan.phases[selection.phase], rate=plan.phases[-1].rate), []
+    ranked = selection.ranked
     if plan.excerpt is not data:
         # The rest of the data will settle how a model extrapolates, but will not lift it from a poor minimum.
         lowest = min(candidate.error for candidate in ranked)
@@ -64,23 +62,23 @@ def finish(
             )
         if error_of(loss, point.x) < inf:
             points.append(point)
-        if len(points) == min(count, (len(verdict.ranked) + 1) // 2):
+        if len(points) == min(count, (len(selection.ranked) + 1) // 2):
             break
-    if given is not None:
-        points = [point for point in points if error_of(loss, point.x) < error_of(loss, given)]
-        points = points or [Point(given, given[: plan.network.n_weights], trained=True)]
+    if warm_start is not None:
+        points = [point for point in points if error_of(loss, point.x) < error_of(loss, warm_start)]
+        points = points or [Iterate(warm_start, warm_start[: plan.network.n_weights], trained=True)]
     if not points:
         raise DataError("every model found on parts of the data diverges on the whole: try more starts")
     # Where validation has stopped the search, more training than it has judged would overfit.
-    overfitting = verdict.score > _SAFE_RATIO * min(
-        candidate.point.history[-1][0] if candidate.point.history else inf for candidate in verdict.ranked
+    overfitting = selection.score > _SAFE_RATIO * min(
+        candidate.point.history[-1][0] if candidate.point.history else inf for candidate in selection.ranked
     )
-    unfinished = verdict.rung == len(plan.rungs) - 1 and not (
-        overfitting and plan.validation and len(plan.rungs) > 1
+    unfinished = selection.phase == len(plan.phases) - 1 and not (
+        overfitting and plan.options.validation and len(plan.phases) > 1
     )
-    to_the_end = plan.excerpt is not data or plan.is_linear(rung) or unfinished
+    to_the_end = plan.excerpt is not data or plan.is_linear(phase) or unfinished
 
-    def task(point: Point, threads: int) -> Point:
+    def task(point: Iterate, threads: int) -> Iterate:
         most = (
             plan.last_iterations / len(points)
             if plan.options.max_iter is None
@@ -90,18 +88,20 @@ def finish(
             plan.for_all_data(),
             Loss(plan.network, data, threads),
             point,
-            rung,
+            phase,
             to_the_end,
-            crew.allowance(most, deadline),
+            runner.budget(most, deadline),
         )
 
-    trained = crew.run("training", [partial(task, point) for point in points])
+    trained = runner.run("training", [partial(task, point) for point in points])
     for group in (trained, points):
-        steady = {point: response for point in group if (response := trial.response(point.x)) is not None}
-        if steady:
-            others = verdict.responses if plan.excerpt is data else []
-            order = ranking([error_of(loss, point.x) for point in steady], list(steady.values()), others)
-            return list(steady)[order[0]], True
+        bounded = {
+            point: response for point in group if (response := stress_test.response(point.x)) is not None
+        }
+        if bounded:
+            others = selection.responses if plan.excerpt is data else []
+            order = ranking([error_of(loss, point.x) for point in bounded], list(bounded.values()), others)
+            return list(bounded)[order[0]], True
     return min(trained, key=lambda point: error_of(loss, point.x)), False
 
 
@@ -129,18 +129,20 @@ def with_states(loss: Loss, w: Array, default: Array, prior: StatePrior | None) 
     return min(guesses, key=lambda x: error_of(loss, x)).astype(np.float64)
 
 
-def _train(plan: Plan, loss: Loss, point: Point, rung: Rung, to_the_end: bool, allowance: Allowance) -> Point:
+def _train(
+    plan: FitPlan, loss: Loss, point: Iterate, phase: Phase, to_the_end: bool, budget: TrainingBudget
+) -> Iterate:
     """Rounds of iterations. The penalties follow the error down from one round to the next."""
     with np.errstate(all="ignore"), suppress(DataError):
-        goal = loss if plan.method == "adam" else _pinned(loss, point.x)
+        goal = loss if plan.method == "adam" else _with_weighted_heads(loss, point.x)
         run = partial(
             descend,
             plan,
             loss,
             None,
-            rung=rung,
-            iterations=plan.rung_iterations,
-            allowance=allowance,
+            phase=phase,
+            iterations=plan.phase_iterations,
+            budget=budget,
             goal=goal,
         )
         if (
@@ -149,14 +151,14 @@ def _train(plan: Plan, loss: Loss, point: Point, rung: Rung, to_the_end: bool, a
             and plan.excerpt is not loss.data
         ):
             # The initial states are only guesses so far, and the weights must not make up for them.
-            point = run(point, rung=replace(rung, stage=-1), noise=point.noise, share=0.5)
+            point = run(point, phase=replace(phase, stage=-1), noise=point.noise, share=0.5)
         if not to_the_end:
-            return replace(run(point, noise=point.noise), reason=allowance.exhausted or "validation")
+            return replace(run(point, noise=point.noise), reason=budget.exhausted or "validation")
         rounding = 1e-14 * np.nanmax(np.abs(loss.data.y))
         while True:
             before = error_of(goal, point.x)
             point = run(point)
-            if reason := allowance.exhausted:
+            if reason := budget.exhausted:
                 return replace(point, reason=reason)
             least = _LEAST_GAIN * (1e-4 if plan.network.spec.physical else 1) * abs(before)
             if before - error_of(goal, point.x) <= least + rounding:
@@ -164,7 +166,7 @@ def _train(plan: Plan, loss: Loss, point: Point, rung: Rung, to_the_end: bool, a
     return replace(point, reason="non-finite")
 
 
-def _pinned(loss: Loss, x: Array) -> Loss:
+def _with_weighted_heads(loss: Loss, x: Array) -> Loss:
     """The loss with more weight on each record's first samples, as far as its errors drift slowly.
 
     A free initial state would contradict those samples to hide part of the drift. Predictions start from
@@ -172,10 +174,10 @@ def _pinned(loss: Loss, x: Array) -> Loss:
     """
     data = loss.data
     correlation = np.clip(residual_statistics(loss.errors(x), data.weight)[1], 0, 1 - 1e-9)
-    extra = np.minimum(1 / (1 - correlation**2), _MOST_PIN * max(data.lengths)) / _PINNED
+    extra = np.minimum(1 / (1 - correlation**2), _MOST_HEAD_WEIGHT * max(data.lengths)) / _WEIGHTED_HEAD
     if not loss.network.n_state or not (extra > 2).any():
         return loss
     weight = data.weight.copy()
     for record in data.records:
-        weight[record][:_PINNED] *= np.maximum(extra, 1)
+        weight[record][:_WEIGHTED_HEAD] *= np.maximum(extra, 1)
     return Loss(loss.network, replace(data, weight=weight), loss.threads)

@@ -1,4 +1,4 @@
-"""Takes an executor or a Dask client, and tasks; gives the outcomes that come back, and warns of the rest."""
+"""Runs tasks on an executor or a Dask client, and warns of those that do not come back."""
 
 from __future__ import annotations
 
@@ -9,44 +9,44 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from rnngen.errors import warn
-from rnngen.fitting.cluster import cluster_of
+from rnngen.fitting.cluster import dask_executor_of
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
 
-class Remote:
+class RemoteWorkers:
     """Other processes, which may fail or vanish at any time."""
 
     def __init__(self, executor: Any) -> None:
-        self._cluster = cluster_of(executor)
+        self._cluster = dask_executor_of(executor)
         self._executor = self._cluster or executor
-        self._told: set[str] = set()
+        self._warned: set[str] = set()
 
     @contextmanager
-    def running(self, tasks: Mapping[Job, partial[Outcome | None]]) -> Iterator[Batch[Job, Outcome]]:
+    def running(self, tasks: Mapping[Job, partial[Outcome | None]]) -> Iterator[Submission[Job, Outcome]]:
         """What is unfinished at the end is cancelled."""
         futures: dict[Job, Future[Outcome | None]] = {}
         try:
             for job, task in tasks.items():
                 futures[job] = self._submit(task)
-            yield Batch(futures)
+            yield Submission(futures)
         finally:
             for future in futures.values():
                 future.cancel()
 
-    def deserted(self) -> bool:
+    def has_no_workers(self) -> bool:
         """Whether it is known to have no worker."""
-        return self._cluster is not None and self._cluster.deserted()
+        return self._cluster is not None and self._cluster.has_no_workers()
 
-    def tell(self, batch: Batch[Job, Outcome]) -> None:
+    def warn_of_failures(self, submission: Submission[Job, Outcome]) -> None:
         """Warns once of each kind of trouble."""
-        troubles = batch.losses()
-        if not all(future.done() for future in batch.futures.values()) and self.deserted():
-            troubles["no workers"] = "the cluster has no workers, so the starts run on this machine"
-        for kind, message in troubles.items():
-            if kind not in self._told:
-                self._told.add(kind)
+        failures = submission.failures()
+        if not all(future.done() for future in submission.futures.values()) and self.has_no_workers():
+            failures["no workers"] = "the cluster has no workers, so the starts run on this machine"
+        for kind, message in failures.items():
+            if kind not in self._warned:
+                self._warned.add(kind)
                 warn(message)
 
     def _submit(self, task: partial[Outcome]) -> Future[Outcome]:
@@ -59,7 +59,7 @@ class Remote:
         return future
 
 
-class Batch(Generic[Job, Outcome]):
+class Submission(Generic[Job, Outcome]):
     """Tasks that were sent off together. One that has nothing to give has the outcome None."""
 
     def __init__(self, futures: dict[Job, Future[Outcome | None]]) -> None:
@@ -74,7 +74,7 @@ class Batch(Generic[Job, Outcome]):
     def outcomes(self) -> dict[Job, Outcome]:
         return {job: outcome for job in self.futures if (outcome := self.outcome(job)) is not None}
 
-    def losses(self) -> dict[str, str]:
+    def failures(self) -> dict[str, str]:
         """A message for each kind of failure."""
         messages = {}
         for future in self.futures.values():

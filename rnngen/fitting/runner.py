@@ -1,7 +1,5 @@
 """Runs a fit's tasks away from the main thread, which keeps the clock, draws the bar and hears Ctrl-C."""
 
-from __future__ import annotations
-
 import signal
 import sys
 import threading
@@ -13,26 +11,26 @@ from time import monotonic
 from types import FrameType
 from typing import Any, TypeVar
 
-from rnngen.fitting.descent import Allowance
-from rnngen.fitting.progress import Logbook
+from rnngen.fitting.descent import TrainingBudget
+from rnngen.fitting.progress import ProgressLog
 from rnngen.optim.blas import one_thread
 
 Outcome = TypeVar("Outcome")
 _POLL_SECONDS = 0.1
 
 
-class Crew:
-    def __init__(self, threads: int, time_limit: float | None, bar: Any, logbook: Logbook | None) -> None:
+class TaskRunner:
+    def __init__(self, threads: int, time_limit: float | None, bar: Any, log: ProgressLog | None) -> None:
         self.threads = threads
         self.interrupt = threading.Event()
         self._limit, self._bar, self._began = time_limit or inf, bar, monotonic()
-        self._iterations, self._error, self._logbook = 0, inf, logbook
+        self._iterations, self._error, self._log = 0, inf, log
 
     @property
     def seconds(self) -> float:
         return monotonic() - self._began
 
-    def moment(self, share: float) -> float:
+    def deadline_at(self, share: float) -> float:
         """When this share of the time limit will have passed."""
         return self._began + share * self._limit
 
@@ -44,11 +42,11 @@ class Crew:
         finally:
             self._began += monotonic() - stopped
 
-    def allowance(self, iterations: float, deadline: float) -> Allowance:
-        return Allowance(iterations, deadline, self.interrupt, self._report)
+    def budget(self, iterations: float, deadline: float) -> TrainingBudget:
+        return TrainingBudget(iterations, deadline, self.interrupt, self._report)
 
     def run(self, title: str, tasks: Sequence[Callable[[int], Outcome]]) -> list[Outcome]:
-        """Each task takes the number of threads that it may use, and must heed `interrupt`."""
+        """Runs the tasks in parallel. Each is told how many threads it may use, and must heed `interrupt`."""
         workers = min(self.threads, len(tasks))
         with one_thread(), ThreadPoolExecutor(workers, thread_name_prefix="rnngen-fit") as pool:
             try:
@@ -75,25 +73,25 @@ class Crew:
     def _report(self, error: float) -> None:
         self._iterations += 1
         self._error = min(self._error, error)
-        if self._logbook:
-            self._logbook.note(error)
+        if self._log:
+            self._log.note(error)
 
 
 @contextmanager
-def crew_for(threads: int, time_limit: float | None, progress: bool | None) -> Iterator[Crew]:
+def task_runner(threads: int, time_limit: float | None, progress: bool | None) -> Iterator[TaskRunner]:
     """The clock starts here. A terminal gets a bar. Anything else gets a few lines, if `progress` asks."""
     from tqdm import tqdm
 
     layout = "{desc} {bar:20} {n}/{total} {elapsed}{postfix}"
-    logbook = Logbook() if progress and not sys.stderr.isatty() else None
+    log = ProgressLog() if progress and not sys.stderr.isatty() else None
     hidden = None if progress is None or progress else True
     with tqdm(desc="", total=1, disable=hidden, leave=False, miniters=0, bar_format=layout) as bar:
         bar.desc = ""
-        crew = Crew(threads, time_limit, bar, logbook)
-        with _first_interrupt_sets(crew.interrupt):
-            yield crew
-    if logbook:
-        logbook.show()
+        runner = TaskRunner(threads, time_limit, bar, log)
+        with _first_interrupt_sets(runner.interrupt):
+            yield runner
+    if log:
+        log.show()
 
 
 @contextmanager

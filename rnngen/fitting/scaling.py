@@ -1,6 +1,4 @@
-"""Takes a network and its data; gives the scaling that puts the data where the network can reach it."""
-
-from __future__ import annotations
+"""Chooses the scaling that puts the data where the network can reach it."""
 
 from dataclasses import replace
 

@@ -1,6 +1,4 @@
-"""Takes plans; runs their starts, here or on an executor; gives each plan's candidates and a verdict."""
-
-from __future__ import annotations
+"""Multi-start search: runs each plan's starts, here or on an executor, and selects among them."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.plan import Plan
-from rnngen.fitting.remote import Batch, Remote
-from rnngen.fitting.runner import Crew
-from rnngen.fitting.selection import Trial, Verdict, choose
+from rnngen.fitting.plan import FitPlan
+from rnngen.fitting.remote import RemoteWorkers, Submission
+from rnngen.fitting.runner import TaskRunner
+from rnngen.fitting.selection import ModelSelection, StressTest, select
 from rnngen.fitting.start import Candidate, run_remotely, run_start
 from rnngen.runtime.arrays import Array
 
@@ -28,43 +26,45 @@ _LATE = 0.6
 _REMOTE_SHARE = 0.9
 
 # A start's number, and its plan.
-_Job = tuple[int, Plan]
+_Job = tuple[int, FitPlan]
 
 
-class Findings(NamedTuple):
-    plan: Plan
+class SearchResult(NamedTuple):
+    plan: FitPlan
     starts: list[list[Candidate]]
-    trial: Trial
-    verdict: Verdict
+    stress_test: StressTest
+    selection: ModelSelection
 
 
 class Search:
-    """It remembers the starts that it has run. `begun` is a point for them to continue from."""
+    """It remembers the starts that it has run. `warm_start` is a point for them to continue from."""
 
-    def __init__(self, data: Dataset, begun: Array | None, crew: Crew, executor: Executor | None) -> None:
-        self.data, self.crew = data, crew
-        self._begun, self._remote = begun, None if executor is None else Remote(executor)
+    def __init__(
+        self, data: Dataset, warm_start: Array | None, runner: TaskRunner, executor: Executor | None
+    ) -> None:
+        self.data, self.runner = data, runner
+        self._warm_start, self._remote = warm_start, None if executor is None else RemoteWorkers(executor)
         self._results: dict[_Job, list[Candidate]] = {}
-        self._durations: dict[Plan, list[float]] = defaultdict(list)
+        self._durations: dict[FitPlan, list[float]] = defaultdict(list)
 
-    def run(self, plans: list[Plan], share: float, most: float = inf) -> list[Findings]:
+    def run(self, plans: list[FitPlan], share: float, most: float = inf) -> list[SearchResult]:
         """Up to `most` starts of each plan, until `share` of the time limit. Failed plans are left out.
 
         Every plan has its first start before any has its second.
         """
         jobs = [(number, plan) for plan in plans for number in range(int(min(plan.starts, most)))]
         jobs.sort(key=lambda job: job[0])
-        crew, results, deadline = self.crew, self._results, self.crew.moment(share)
+        runner, results, deadline = self.runner, self._results, self.runner.deadline_at(share)
         iterations, seconds = iterations_of(plans[0]), deadline - monotonic()
 
         def task(job: _Job, threads: int) -> None:
             (number, plan), now = job, monotonic()
             late = deadline - now < _LATE * np.median(self._durations[plan] or [0])
             # With no time left, a start runs only if there is nothing else to return.
-            if (late and number > 0) or ((late or crew.interrupt.is_set()) and any(results.values())):
+            if (late and number > 0) or ((late or runner.interrupt.is_set()) and any(results.values())):
                 return
-            allowance = crew.allowance(iterations, min(deadline, now + seconds * crew.threads / len(plans)))
-            results[job] = run_start(plan, number, self._begun, allowance, threads)
+            budget = runner.budget(iterations, min(deadline, now + seconds * runner.threads / len(plans)))
+            results[job] = run_start(plan, number, self._warm_start, budget, threads)
             self._durations[plan].append(monotonic() - now)
 
         def run_here(is_back: Callable[[_Job], bool]) -> None:
@@ -73,43 +73,47 @@ class Search:
                     task(job, threads)
 
             if missing := [partial(unless_back, job) for job in jobs if job not in results]:
-                crew.run("searching", missing)
+                runner.run("searching", missing)
 
         new = [job for job in jobs if job not in results]
-        if self._remote is None or crew.interrupt.is_set() or seconds <= 0:
+        if self._remote is None or runner.interrupt.is_set() or seconds <= 0:
             run_here(lambda job: False)
         else:
             end = time() + _REMOTE_SHARE * seconds
-            tasks = {job: partial(run_remotely, job[1], job[0], self._begun, iterations, end) for job in new}
-            with self._remote.running(tasks) as batch:
-                self._await(self._remote, batch, deadline)
-                results |= batch.outcomes()
+            tasks = {
+                job: partial(run_remotely, job[1], job[0], self._warm_start, iterations, end) for job in new
+            }
+            with self._remote.running(tasks) as submission:
+                self._await(self._remote, submission, deadline)
+                results |= submission.outcomes()
                 # The workers keep their tasks meanwhile: they may only be slow, or yet to join.
-                run_here(lambda job: batch.outcome(job) is not None)
-                results |= batch.outcomes()
-        starts: dict[Plan, list[list[Candidate]]] = defaultdict(list)
+                run_here(lambda job: submission.outcome(job) is not None)
+                results |= submission.outcomes()
+        starts: dict[FitPlan, list[list[Candidate]]] = defaultdict(list)
         for job in filter(results.get, jobs):
             starts[job[1]].append(results[job])
-        return [self.judged(plan, found) for plan, found in starts.items()]
+        return [self.result_of(plan, found) for plan, found in starts.items()]
 
-    def _await(self, remote: Remote, batch: Batch[_Job, list[Candidate]], deadline: float) -> None:
+    def _await(
+        self, remote: RemoteWorkers, submission: Submission[_Job, list[Candidate]], deadline: float
+    ) -> None:
         """Waits for the workers, but not so long that a silent executor leaves no time to search here."""
-        crew, halfway = self.crew, (monotonic() + deadline) / 2
+        runner, halfway = self.runner, (monotonic() + deadline) / 2
 
         def enough() -> bool:
-            late = monotonic() > (deadline if batch.outcomes() else halfway)
-            return late or crew.interrupt.is_set() or remote.deserted()
+            late = monotonic() > (deadline if submission.outcomes() else halfway)
+            return late or runner.interrupt.is_set() or remote.has_no_workers()
 
-        crew.follow("searching", list(batch.futures.values()), enough)
+        runner.follow("searching", list(submission.futures.values()), enough)
         # Ctrl-C at a terminal also reaches a pool's processes, and breaks their tasks.
-        if not crew.interrupt.is_set():
-            remote.tell(batch)
+        if not runner.interrupt.is_set():
+            remote.warn_of_failures(submission)
 
-    def judged(self, plan: Plan, starts: list[list[Candidate]]) -> Findings:
-        trial = Trial(plan, self.data, [start[0] for start in starts])
-        return Findings(plan, starts, trial, choose(plan, trial, starts))
+    def result_of(self, plan: FitPlan, starts: list[list[Candidate]]) -> SearchResult:
+        stress_test = StressTest(plan, self.data, [start[0] for start in starts])
+        return SearchResult(plan, starts, stress_test, select(plan, stress_test, starts))
 
 
-def iterations_of(plan: Plan) -> float:
+def iterations_of(plan: FitPlan) -> float:
     """The most that one start may spend."""
     return inf if plan.options.max_iter is None else ceil(_ITERATIONS * plan.options.max_iter)

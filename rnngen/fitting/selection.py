@@ -1,10 +1,8 @@
-"""Takes the starts' candidates; gives the rung to trust, and its candidates from best to worst.
+"""Model selection by the one-standard-error rule: chooses the phase to trust, and ranks its candidates.
 
 Held-out samples resemble the training samples too much to reveal every bad model. So each candidate also
 runs on new input: one that blows up is dropped, and one that strays from the others is marked down.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,7 +12,7 @@ import numpy as np
 
 from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.plan import Plan
+from rnngen.fitting.plan import FitPlan
 from rnngen.fitting.start import Candidate
 from rnngen.runtime.arrays import Array
 from rnngen.spec.targets import outputs_read_targets
@@ -24,14 +22,14 @@ _NEAR_INPUTS = 2
 # The harsher input is this much stronger, and straying on it counts this much.
 _HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
 # A model has blown up when it gets this many times further out than the targets or its linear part do.
-_BLOWN_UP = 8.0
-# Each rung must lower the squared error by this share, and a new stage by more.
-_RUNG_MARGIN, _STAGE_MARGIN = 0.02, 0.15
+_DIVERGED = 8.0
+# Each phase must lower the squared error by this share, and a new stage by more.
+_PHASE_MARGIN, _STAGE_MARGIN = 0.02, 0.15
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS = 6
 _MOST_COMPARED = 16
 # A start is stuck if its training error is this many times the lowest.
-_STUCK = 3.0
+_POOR_MINIMUM = 3.0
 
 
 class Response(NamedTuple):
@@ -39,13 +37,13 @@ class Response(NamedTuple):
     far: Array
 
 
-_ALIKE = Response(np.zeros(1), np.zeros(1))
+_NO_RESPONSE = Response(np.zeros(1), np.zeros(1))
 
 
-class Trial:
+class StressTest:
     """New input for one network: some near the training input, some like it, and some harsher."""
 
-    def __init__(self, plan: Plan, data: Dataset, firsts: list[Candidate]) -> None:
+    def __init__(self, plan: FitPlan, data: Dataset, firsts: list[Candidate]) -> None:
         self._network = network = plan.network
         steps = int(np.clip(3 * max(data.lengths), _SHORTEST_PROBE, _LONGEST_PROBE))
         random, mean = np.random.default_rng(plan.options.seed), data.u.mean(axis=0)
@@ -57,11 +55,11 @@ class Trial:
         reach = np.maximum(np.nanmax(np.abs(data.y - self._middle), axis=0), 1)
         if network.spec.physical:
             reach *= steps
-        elif plan.is_linear(plan.rungs[0]) and not outputs_read_targets(network.spec):
+        elif plan.is_linear(plan.phases[0]) and not outputs_read_targets(network.spec):
             # A plant that integrates does wander far.
             peaks = [np.abs(np.vstack(self._outputs(c.point.x)) - self._middle).max(axis=0) for c in firsts]
             reach = np.fmax(reach, np.minimum(np.median(peaks, axis=0), steps * reach))
-        self._limit = _BLOWN_UP * reach
+        self._limit = _DIVERGED * reach
         # Free runs of a series part ways even when all are right, and physical models share their form.
         self._compares = network.n_inputs > 0 and bool(plan.penalised.any())
 
@@ -71,7 +69,7 @@ class Trial:
         if not all((np.abs(y - self._middle) < self._limit).all() for y in outputs):
             return None
         if not self._compares:
-            return _ALIKE
+            return _NO_RESPONSE
         return Response(np.vstack(near), np.vstack([usual, _HARSH_SHARE**0.5 * harsh]))
 
     def _outputs(self, x: Array) -> list[Array]:
@@ -81,8 +79,8 @@ class Trial:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
-    rung: int
+class ModelSelection:
+    phase: int
     ranked: list[Candidate]
     responses: list[Response]
     errors: Array  # each start's squared validation error
@@ -94,48 +92,55 @@ class Verdict:
         return float(np.sign(self.square) * abs(self.square) ** 0.5)
 
 
-def choose(plan: Plan, trial: Trial, starts: list[list[Candidate]]) -> Verdict:
-    """The most cautious rung that is not clearly worse than the best."""
-    if not plan.is_linear(plan.rungs[0]):
-        starts = _unstuck(starts)
-    responses = {candidate: trial.response(candidate.point.x) for start in starts for candidate in start}
+def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]) -> ModelSelection:
+    """The most cautious phase that is not clearly worse than the best."""
+    if not plan.is_linear(plan.phases[0]):
+        starts = _without_poor_minima(starts)
+    responses = {
+        candidate: stress_test.response(candidate.point.x) for start in starts for candidate in start
+    }
     if all(response is None for response in responses.values()):
-        responses = dict.fromkeys(responses, _ALIKE)
-    verdicts: list[Verdict] = []
-    for rung in range(max(map(len, starts))):
+        responses = dict.fromkeys(responses, _NO_RESPONSE)
+    selections: list[ModelSelection] = []
+    for phase in range(max(map(len, starts))):
         # A start that stopped early is represented by where it stopped.
-        group = [start[min(rung, len(start) - 1)] for start in starts]
-        if steady := {c: response for c in group if (response := responses[c]) is not None}:
-            order = ranking([c.error for c in steady], list(steady.values()), [])
+        group = [start[min(phase, len(start) - 1)] for start in starts]
+        if bounded := {c: response for c in group if (response := responses[c]) is not None}:
+            order = ranking([c.error for c in bounded], list(bounded.values()), [])
             errors = np.minimum([c.error if np.isnan(c.validation) else c.validation for c in group], 1e100)
             errors *= np.abs(errors)
             # Folds differ in difficulty, so ratios matter, not differences.
             typical = np.exp(np.log(errors).mean()) if errors.min() > 0 else errors.mean()
-            ranked = [list(steady)[i] for i in order]
+            ranked = [list(bounded)[i] for i in order]
             # A start that failed says nothing about the ones that are kept.
             held = np.sum([c.held_squares for c in ranked if c.error <= 3 * abs(ranked[0].error)], axis=0)
-            square = float(typical + _disagreement(steady))
-            if verdicts and plan.is_linear(plan.rungs[verdicts[0].rung]):
-                square += _departure(list(steady.values()), verdicts[0])
-            verdicts.append(Verdict(rung, ranked, list(steady.values()), errors, square, held))
-    if not plan.validation:
-        return verdicts[-1]
+            square = float(typical + _excess_variance(bounded))
+            if selections and plan.is_linear(plan.phases[selections[0].phase]):
+                square += _excess_nonlinearity(list(bounded.values()), selections[0])
+            selections.append(ModelSelection(phase, ranked, list(bounded.values()), errors, square, held))
+    if not plan.options.validation:
+        return selections[-1]
 
-    def handicapped(verdict: Verdict) -> float:
-        later = plan.rungs[verdict.rung].stage > plan.rungs[0].stage
-        liberties = len({(rung.stage, rung.strength) for rung in plan.rungs[: verdict.rung + 1]})
-        return verdict.square + abs(verdict.square) * (_RUNG_MARGIN * liberties + _STAGE_MARGIN * later)
-
-    best = min(verdicts, key=handicapped)
-
-    def rivals(verdict: Verdict) -> bool:
-        """Giving up a whole stage costs more than a little more penalty does, so it takes a closer result."""
-        same = plan.rungs[verdict.rung].stage == plan.rungs[best.rung].stage
-        return bool(
-            verdict.square <= best.square * _doubt(verdict.errors, best.errors) ** (1 if same else 0.5)
+    def penalised_error(selection: ModelSelection) -> float:
+        later = plan.phases[selection.phase].stage > plan.phases[0].stage
+        relaxations = len({(phase.stage, phase.strength) for phase in plan.phases[: selection.phase + 1]})
+        return selection.square + abs(selection.square) * (
+            _PHASE_MARGIN * relaxations + _STAGE_MARGIN * later
         )
 
-    return next(verdict for verdict in verdicts if verdict is best or rivals(verdict))
+    best = min(selections, key=penalised_error)
+
+    def within_standard_error(selection: ModelSelection) -> bool:
+        """Giving up a whole stage costs more than a little more penalty does, so it takes a closer result."""
+        same = plan.phases[selection.phase].stage == plan.phases[best.phase].stage
+        return bool(
+            selection.square
+            <= best.square * _standard_error_factor(selection.errors, best.errors) ** (1 if same else 0.5)
+        )
+
+    return next(
+        selection for selection in selections if selection is best or within_standard_error(selection)
+    )
 
 
 def ranking(errors: list[float], responses: list[Response], others: list[Response]) -> list[int]:
@@ -148,22 +153,22 @@ def ranking(errors: list[float], responses: list[Response], others: list[Respons
     return [int(i) for i in np.argsort(costs, kind="stable")]
 
 
-def _unstuck(starts: list[list[Candidate]]) -> list[list[Candidate]]:
+def _without_poor_minima(starts: list[list[Candidate]]) -> list[list[Candidate]]:
     """From random weights, most starts may end in poor minima. They must not outvote the few that did not."""
     common = min(map(len, starts)) - 1
     errors = [abs(start[common].trained_error) for start in starts]
-    limit = max(_STUCK * min(errors), sorted(errors)[:3][-1])
+    limit = max(_POOR_MINIMUM * min(errors), sorted(errors)[:3][-1])
     return [start for start, error in zip(starts, errors, strict=True) if error <= limit]
 
 
-def _doubt(errors: Array, lower: Array) -> float:
-    """One standard error of the ratio between two rungs' errors, as a factor."""
+def _standard_error_factor(errors: Array, lower: Array) -> float:
+    """One standard error of the ratio between two phases' errors, as a factor."""
     if len(errors) < 3 or min(errors.min(), lower.min()) <= 0:
         return 1.0
     return float(np.exp(np.log(errors / lower).std(ddof=1) / min(len(errors), _INDEPENDENT_STARTS) ** 0.5))
 
 
-def _departure(responses: list[Response], linear: Verdict) -> float:
+def _excess_nonlinearity(responses: list[Response], linear: ModelSelection) -> float:
     """How much further from the linear model the starts are on the near input than the data justify."""
     gap = np.median([r.near for r in responses], axis=0) - np.median(
         [r.near for r in linear.responses], axis=0
@@ -171,7 +176,7 @@ def _departure(responses: list[Response], linear: Verdict) -> float:
     return max(float(np.mean(gap**2) - 4 * np.median([c.error**2 for c in linear.ranked])), 0.0)
 
 
-def _disagreement(responses: dict[Candidate, Response]) -> float:
+def _excess_variance(responses: dict[Candidate, Response]) -> float:
     """The variance between starts on the near input, beyond what their errors on the data explain."""
     unexplained = [
         np.mean((responses[a].near - responses[b].near) ** 2) / 2 - a.error**2 - b.error**2

@@ -1,6 +1,4 @@
-"""Takes the records; gives shorter ones to search on, validation folds, and new input of their kind."""
-
-from __future__ import annotations
+"""Cuts records into excerpts and validation folds, and resamples their inputs into new ones."""
 
 from dataclasses import replace
 

@@ -1,9 +1,7 @@
-"""One start: takes a plan and the start's number; gives a candidate model for each rung that it reached.
+"""One start of the search, which leaves a candidate model after each phase that it reaches.
 
 A start is a plain function of picklable arguments, so any executor can run it.
 """
-
-from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,9 +13,9 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting import affine, splits
-from rnngen.fitting.descent import Allowance, Point, descend, error_of
+from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.plan import Plan
+from rnngen.fitting.plan import FitPlan
 from rnngen.optim.blas import one_thread
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_weight
@@ -34,9 +32,8 @@ _GAIN_DAMPING = 1e-8
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    start: int
-    rung: int
-    point: Point
+    phase: int
+    point: Iterate
     trained_error: float
     error: float  # on the held-out samples and the others together
     validation: float  # NaN if none were held out
@@ -44,21 +41,21 @@ class Candidate:
 
 
 def run_remotely(
-    plan: Plan, number: int, given: Array | None, iterations: float, end: float
+    plan: FitPlan, number: int, warm_start: Array | None, iterations: float, end: float
 ) -> list[Candidate] | None:
     """None if its turn comes after `end`, which is by the wall clock, since machines share no other."""
     compile_kernels(plan.network, [plan.excerpt], plan.method, 1)
     if (seconds := end - time()) <= 0:
         return None
     with one_thread():
-        return run_start(plan, number, given, Allowance(iterations, monotonic() + seconds), 1)
+        return run_start(plan, number, warm_start, TrainingBudget(iterations, monotonic() + seconds), 1)
 
 
 def run_start(
-    plan: Plan, number: int, given: Array | None, allowance: Allowance, threads: int
+    plan: FitPlan, number: int, warm_start: Array | None, budget: TrainingBudget, threads: int
 ) -> list[Candidate]:
-    """`given` is a point to continue from. There is no candidate if no finite start can be found."""
-    kept, withheld = splits.fold(plan.excerpt, plan.validation, number)
+    """`warm_start` is a point to continue from. There is no candidate if no finite start can be found."""
+    kept, withheld = splits.fold(plan.excerpt, plan.options.validation or 0.0, number)
     loss = Loss(plan.network, kept, threads)
     held = Loss(plan.network, withheld, threads) if withheld else None
     random = np.random.default_rng([plan.options.seed, number])
@@ -66,20 +63,20 @@ def run_start(
     # minimize raises DataError at a point where the loss or its gradient is not finite.
     with np.errstate(all="ignore"), suppress(DataError):
         point = (
-            _first_point(plan, loss, number, random, allowance)
-            if given is None
-            else Point(given, loss.parts(given)[0], trained=True)
+            _first_point(plan, loss, number, random, budget)
+            if warm_start is None
+            else Iterate(warm_start, loss.parts(warm_start)[0], trained=True)
         )
-        for index, rung in enumerate(plan.rungs):
-            if index and rung.stage > plan.rungs[index - 1].stage:
+        for index, phase in enumerate(plan.phases):
+            if index and phase.stage > plan.phases[index - 1].stage:
                 point = _next_stage(plan, loss, point, index)
             alone = (
-                4 if len(plan.rungs) == 1 or (index == 0 and not (plan.form and plan.form.writable)) else 1
+                4 if len(plan.phases) == 1 or (index == 0 and not (plan.form and plan.form.writable)) else 1
             )
-            share = min(2 / (len(plan.rungs) - index + 1), 1)
-            point = descend(plan, loss, held, point, rung, plan.rung_iterations * alone, allowance, share)
-            candidates.append(_judged(number, index, point, loss, held))
-            if allowance.exhausted or _overfits(candidates):
+            share = min(2 / (len(plan.phases) - index + 1), 1)
+            point = descend(plan, loss, held, point, phase, plan.phase_iterations * alone, budget, share)
+            candidates.append(_candidate(index, point, loss, held))
+            if budget.exhausted or _overfits(candidates):
                 break
     return [candidate for candidate in candidates if candidate.error < inf]
 
@@ -107,20 +104,16 @@ def _checked_value(loss: Loss, x: Array) -> float:
     return value if np.isfinite(value) and np.isfinite(gradient @ gradient) else inf
 
 
-def _centers(plan: Plan) -> Array:
-    parts = [np.broadcast_to(p.center, p.size) for p in plan.network.spec.parameters]
-    return np.concatenate([np.empty(0), *parts])
-
-
 def _first_point(
-    plan: Plan, loss: Loss, number: int, random: np.random.Generator, allowance: Allowance
-) -> Point:
-    spec, center = plan.network.spec, _centers(plan)
+    plan: FitPlan, loss: Loss, number: int, random: np.random.Generator, budget: TrainingBudget
+) -> Iterate:
+    spec = plan.network.spec
+    center = np.concatenate([np.empty(0), *(np.broadcast_to(p.center, p.size) for p in spec.parameters)])
     w = plan.network.init(random if number else plan.options.seed).astype(np.float64)
     moving = free_weights(spec)
     if spec.physical and number:
         guesses = (
-            moving & (per_weight(spec, "spread") == 0) & (per_weight(spec, "stage") <= plan.rungs[0].stage)
+            moving & (per_weight(spec, "spread") == 0) & (per_weight(spec, "stage") <= plan.phases[0].stage)
         )
         w *= np.exp(guesses * random.normal(0, 0.6, len(w)))
         w = np.clip(w, per_weight(spec, "lower"), per_weight(spec, "upper"))
@@ -133,11 +126,11 @@ def _first_point(
         w = np.where(moving, (w + center) / 2, w)
     # Pulled all the way to zero, a hidden unit would lose its gradient and never come back.
     center = center + _ANCHOR * (w - center)
-    point, rung = Point(x, center), plan.rungs[0]
+    point, phase = Iterate(x, center), plan.phases[0]
 
     if plan.form is not None and plan.form.writable:
         center[plan.form.free] = 0
-        return _linear_point(plan, plan.form, loss, point, number, allowance)
+        return _linear_point(plan, plan.form, loss, point, number, budget)
     if spec.physical and number % 2:
         # Over a short horizon, a wrong frequency or an unstable guess is still a small error.
         for horizon in (1 / 64, 1 / 16, 1 / 4):
@@ -145,15 +138,15 @@ def _first_point(
             if np.count_nonzero(short.data.weight) > 5 * len(x):
                 with suppress(DataError):
                     trial = descend(
-                        plan, short, None, point, rung, plan.rung_iterations, allowance, _GUESS_SHARE / 2
+                        plan, short, None, point, phase, plan.phase_iterations, budget, _GUESS_SHARE / 2
                     )
                     point = replace(trial, resume={}) if _checked_value(loss, trial.x) < inf else point
     return point
 
 
 def _linear_point(
-    plan: Plan, form: affine.AffineForm, loss: Loss, point: Point, number: int, allowance: Allowance
-) -> Point:
+    plan: FitPlan, form: affine.AffineForm, loss: Loss, point: Iterate, number: int, budget: TrainingBudget
+) -> Iterate:
     """The better of a subspace estimate and another kind of guess, both refined. Each start has its own."""
     network, w = plan.network, loss.parts(point.x)[0]
 
@@ -172,11 +165,11 @@ def _linear_point(
     else:
         slowest = max(loss.data.lengths) ** np.random.default_rng([plan.options.seed, number]).uniform(0.3, 1)
         guesses.append(holding(affine.lag_system(form.n_state, network.n_inputs, network.n_outputs, slowest)))
-    tried, iterations = [], 2 * plan.rung_iterations
+    tried, iterations = [], 2 * plan.phase_iterations
     for x in guesses:
         with suppress(DataError, np.linalg.LinAlgError):
             guess = replace(point, x=_whitened(form, loss, x))
-            tried.append(descend(plan, loss, None, guess, plan.rungs[0], iterations, allowance, _GUESS_SHARE))
+            tried.append(descend(plan, loss, None, guess, plan.phases[0], iterations, budget, _GUESS_SHARE))
     best = min(tried, key=lambda each: error_of(loss, each.x), default=point)
     return replace(best, x=_whitened(form, loss, best.x), resume={})
 
@@ -221,26 +214,24 @@ def _whitened(form: affine.AffineForm, loss: Loss, x: Array) -> Array:
     return moved if loss.value(moved) <= 1.01 * before + 1e-9 else x
 
 
-def _next_stage(plan: Plan, loss: Loss, point: Point, index: int) -> Point:
+def _next_stage(plan: FitPlan, loss: Loss, point: Iterate, index: int) -> Iterate:
     """What the earlier stages found becomes the centre of their weights' penalty."""
     spec = plan.network.spec
     x = _whitened(plan.form, loss, point.x) if plan.form is not None and index == 1 else point.x
-    done = per_weight(spec, "stage") < plan.rungs[index].stage
+    done = per_weight(spec, "stage") < plan.phases[index].stage
     return replace(point, x=x, center=np.where(done, x[: spec.n_weights], point.center), noise=0.0, resume={})
 
 
-def _judged(start: int, rung: int, point: Point, loss: Loss, held: Loss | None) -> Candidate:
+def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None) -> Candidate:
     error = error_of(loss, point.x)
     if held is None:
-        return Candidate(start, rung, point, error, error, nan, np.zeros((2, loss.data.y.shape[1])))
+        return Candidate(phase, point, error, error, nan, np.zeros((2, loss.data.y.shape[1])))
     validation, weight = error_of(held, point.x), held.data.weight
     both = np.average(
         [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
     )
     squares = np.array([(weight * held.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
-    return Candidate(
-        start, rung, point, error, float(np.sign(both) * np.sqrt(abs(both))), validation, squares
-    )
+    return Candidate(phase, point, error, float(np.sign(both) * np.sqrt(abs(both))), validation, squares)
 
 
 def _overfits(candidates: list[Candidate]) -> bool:

@@ -1,6 +1,4 @@
-"""Takes a fitted point; gives each weight's standard error, and warns of what the data cannot decide."""
-
-from __future__ import annotations
+"""The standard errors of fitted weights, with warnings of those that the data cannot identify."""
 
 from dataclasses import replace
 
@@ -12,7 +10,7 @@ from rnngen.spec.model import Spec
 
 # In J^T J scaled to a unit diagonal, smaller eigenvalues are rounding.
 _SINGULAR = {8: 1e-12, 4: 1e-9}
-_TANGLED = 0.9999
+_COLLINEAR = 0.9999
 _MOST_NAMES = 12
 
 
@@ -46,15 +44,15 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
         return errors[: spec.n_weights], ["there are no standard errors: the derivatives are not finite"]
 
     units = np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), 1))
-    strengths, directions = np.linalg.eigh(information / np.outer(units, units))
-    seen = strengths > _SINGULAR[loss.network.dtype.itemsize] * len(free)
-    inverse = (directions[:, seen] / strengths[seen]) @ directions[:, seen].T
+    eigenvalues, directions = np.linalg.eigh(information / np.outer(units, units))
+    seen = eigenvalues > _SINGULAR[loss.network.dtype.itemsize] * len(free)
+    inverse = (directions[:, seen] / eigenvalues[seen]) @ directions[:, seen].T
     spread = np.sqrt(np.abs((inverse @ (scatter / np.outer(units, units)) @ inverse).diagonal())) / units
     unseen = np.square(directions[:, ~seen]).sum(axis=1) > 1e-6
     errors[free] = np.where(unseen, np.inf, spread)
 
     # How much better each weight would be known if all the others were.
-    tangled = (inverse.diagonal() > 1 / (1 - _TANGLED**2)) & (spread > 0.5 * np.abs(x[free])) & ~unseen
+    collinear = (inverse.diagonal() > 1 / (1 - _COLLINEAR**2)) & (spread > 0.5 * np.abs(x[free])) & ~unseen
     idle = information.diagonal() == 0
     findings = (
         (idle, "the outputs do not depend on {} in this data: fix or remove it"),
@@ -62,7 +60,7 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
             unseen & ~idle,
             "the data cannot tell apart {}: other values fit equally well, so fix one of them",
         ),
-        (tangled, "the data can hardly tell apart {}: others make up for a change in each"),
+        (collinear, "the data can hardly tell apart {}: others make up for a change in each"),
     )
     warnings = [text.format(names) for chosen, text in findings if (names := _names(spec, free[chosen]))]
     return errors[: spec.n_weights], warnings

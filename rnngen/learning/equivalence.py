@@ -1,6 +1,4 @@
-"""`referent`: takes a network with gains; gives the one with gains of 1 that behaves and learns alike."""
-
-from __future__ import annotations
+"""`referent`, which finds the network with gains of 1 that behaves and learns as one with gains does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError, SpecError
 from rnngen.learning.learner import Learner, online, require_network, usable_weights
-from rnngen.learning.settings import named, settle
+from rnngen.learning.settings import parameters_named, resolve_settings
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.weights import free_weights, per_weight
@@ -31,7 +29,7 @@ class Referent:
 
     def options(self, method: str = "rtrl", **options: Any) -> dict[str, Any]:
         """The options of `online` that make the referent learn as the original does with these."""
-        given = dict(settle(self.net.spec, self.net.dtype, method, options).options)
+        given = dict(resolve_settings(self.net.spec, self.net.dtype, method, options).options)
         loss = self._require_equivalent_learning(given)
         square = self.weight_scale**2
         if method == "ekf":
@@ -75,7 +73,7 @@ def referent(
     The outputs stay as they are, unless an amplitude can go nowhere else.
     """
     from rnngen.ir.step import translate
-    from rnngen.learning.symmetry import NoReferent, Symmetry
+    from rnngen.learning.symmetry import NoReferentError, Symmetry
 
     require_network(net, "referent")
     spec, weights = net.spec, usable_weights(net, w)
@@ -84,19 +82,21 @@ def referent(
         p.name: weights[names == p.name].astype(np.float64)
         for option, chosen in (("gains", gains), ("amplitudes", amplitudes))
         for name in ([chosen] if isinstance(chosen, str) else chosen)
-        for p in named(spec, name, option)
+        for p in parameters_named(spec, name, option)
     }
     for name, value in values.items():
         if not value.all():
-            raise NoReferent(f"{name} is zero, so the referent's weights would lose what these hold")
+            raise NoReferentError(f"{name} is zero, so the referent's weights would lose what these hold")
     step = translate(spec)
     symmetry = Symmetry(step, values, bool(amplitudes))
     try:
         loss_scale = symmetry.include_loss()
-    except NoReferent:
+    except NoReferentError:
         symmetry, loss_scale = Symmetry(step, values, bool(amplitudes)), None
     weight_scale, state_scale, output_scale = symmetry.factors()
     if not np.isfinite(weight_scale).all():
-        raise NoReferent("the weights would need the root of a negative gain, or a factor past all bounds")
+        raise NoReferentError(
+            "the weights would need the root of a negative gain, or a factor past all bounds"
+        )
     mapped = np.where(np.isin(names, [*values]), 1, weights * weight_scale).astype(net.dtype)
     return Referent(net, mapped, weight_scale, state_scale, output_scale, loss_scale, (*values,))

@@ -1,4 +1,4 @@
-"""`online`: takes a network and its first weights; gives a learner, which predicts and then learns."""
+"""`online` and its `Learner`, which predicts each sample and then learns from its target."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from rnngen.errors import DataError, Error, FileError, OptionError
 from rnngen.files import PathLike
 from rnngen.labels import by_name, symbols
 from rnngen.learning import saving
-from rnngen.learning.native import Memory
-from rnngen.learning.settings import Settings, settle
+from rnngen.learning.native import NativeLearner
+from rnngen.learning.settings import Settings, resolve_settings
 from rnngen.locks import fork_safe_lock
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, memory_for
@@ -35,7 +35,9 @@ def online(net: Network, w: ArrayLike | None = None, method: str = "rtrl", **opt
     "rtrl" takes rate, adapt, rho, rate_range and second_order. "ekf" takes p, q, r and factored.
     """
     require_network(net, "online")
-    return Learner(net, net.init() if w is None else w, settle(net.spec, net.dtype, method, options))
+    return Learner(
+        net, net.init() if w is None else w, resolve_settings(net.spec, net.dtype, method, options)
+    )
 
 
 def require_network(net: object, caller: str) -> None:
@@ -48,9 +50,9 @@ class Learner:
 
     def __init__(self, net: Network, w: ArrayLike, settings: Settings) -> None:
         self.net, self.settings, self.samples = net, settings, 0
-        self.memory = Memory(net, usable_weights(net, w), settings)
-        self._learn = self.memory.library.functions.net_learn
-        self._pointer: Any = self.memory.library.ffi.from_buffer
+        self.native = NativeLearner(net, usable_weights(net, w), settings)
+        self._learn = self.native.library.functions.net_learn
+        self._pointer: Any = self.native.library.ffi.from_buffer
         self._symbols = symbols(net.spec.inputs), symbols(net.spec.outputs)
         self._lock = fork_safe_lock()
 
@@ -64,24 +66,24 @@ class Learner:
     def w(self) -> Array:
         """A copy of the weights."""
         with self._lock:
-            return self.memory.fields["w"].take(self.memory.places)
+            return self.native.fields["w"].take(self.native.places)
 
     @w.setter
     def w(self, w: ArrayLike) -> None:
         with self._lock:
-            self.memory.fields["w"][self.memory.places] = usable_weights(self.net, w)
+            self.native.fields["w"][self.native.places] = usable_weights(self.net, w)
 
     @property
     def state(self) -> Array:
         """A copy of the network's state, as `simulate` takes it."""
         with self._lock:
-            return self.memory.fields["state"][: self.net.n_state].copy()
+            return self.native.fields["state"][: self.net.n_state].copy()
 
     @state.setter
     def state(self, state: ArrayLike) -> None:
         net = self.net
         with self._lock:
-            self.memory.fields["state"][: net.n_state] = arrays.finite_states(
+            self.native.fields["state"][: net.n_state] = arrays.finite_states(
                 state, 1, net.n_state, net.dtype
             )[0]
 
@@ -91,7 +93,7 @@ class Learner:
         self._require("rtrl", "rate")
         rates = np.zeros(self.net.n_weights, self.net.dtype)
         with self._lock:
-            rates[self.memory.free] = self.memory.fields["rate"][: self.memory.count]
+            rates[self.native.free] = self.native.fields["rate"][: self.native.count]
         return rates
 
     @property
@@ -100,7 +102,7 @@ class Learner:
         self._require("ekf", "covariance")
         with self._lock, memory_for("the covariance"):
             matrix = np.zeros((self.net.n_weights, self.net.n_weights))
-            matrix[np.ix_(self.memory.free, self.memory.free)] = self.memory.covariance()
+            matrix[np.ix_(self.native.free, self.native.free)] = self.native.covariance()
         return matrix
 
     def run(self, u: Any = None, y: Any = None) -> Array:
@@ -117,7 +119,7 @@ class Learner:
             raise arrays.no_memory("the outputs", error) from error
         read = np.ndarray.tobytes if inputs.nbytes + targets.nbytes < FEW_BYTES else pointer
         with self._lock:
-            done = self._learn(self.memory.pointer, steps, read(inputs), read(targets), pointer(outputs))
+            done = self._learn(self.native.pointer, steps, read(inputs), read(targets), pointer(outputs))
             if done != steps:
                 self._fail(done, inputs, targets, outputs)
             self.samples += steps
@@ -135,22 +137,22 @@ class Learner:
 
     def snapshot(self) -> saving.Snapshot:
         with self._lock:
-            return saving.Snapshot(self.net, self.settings, self.samples, self.w, self.memory.snapshot())
+            return saving.Snapshot(self.net, self.settings, self.samples, self.w, self.native.snapshot())
 
     @staticmethod
     def from_snapshot(snapshot: saving.Snapshot) -> Learner:
         learner = Learner(snapshot.net, snapshot.w, snapshot.settings)
         learner.samples = snapshot.samples
-        learner.memory.restore(snapshot.memory)
+        learner.native.restore(snapshot.memory)
         return learner
 
     def restart(self) -> None:
         """Keeps the weights. The state, the rates and the covariance begin again."""
         with self._lock:
-            self.memory.restart()
+            self.native.restart()
 
     def save(self, path: PathLike) -> None:
-        saving.save(self.snapshot(), path)
+        saving.save(self.snapshot(), path, {}, {})
 
     @staticmethod
     def load(path: PathLike) -> Learner:

@@ -1,4 +1,4 @@
-"""Takes a network, weights and settings; gives the C learner that holds them, with its arrays in NumPy."""
+"""The generated C learner, with its struct's arrays as NumPy views."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _CACHE_LINE = 64
 
 
-class Memory:
+class NativeLearner:
     """`fields` are views of the struct in templates/learner/memory.h.j2, by name."""
 
     @memory_for("the learner")

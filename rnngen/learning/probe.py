@@ -1,6 +1,4 @@
-"""Takes a model; gives inputs to try it on, in the network's units."""
-
-from __future__ import annotations
+"""Excitation signals to try a model on, in the network's units."""
 
 import math
 
@@ -32,16 +30,16 @@ def probe(model: System, steps: int, given: Array | None) -> Array:
 
 def like_training(model: System, given: Array | None) -> tuple[Array, float]:
     """Inputs such as the model will meet, for as long as it takes to respond; and its time constant."""
-    u = _sized(model, probe(model, _STEPS, None)) if given is None else _liveliest(model, _STEPS, given)
+    u = _sized(model, probe(model, _STEPS, None)) if given is None else _most_exciting(model, _STEPS, given)
     lag = _time_constant(model, u)
     steps = max(_STEPS, round(3 * lag))
     if given is not None:
-        return _liveliest(model, steps, given), lag
+        return _most_exciting(model, steps, given), lag
     # A slow plant has slow inputs.
     return _sized(model, probe(model, _STEPS, None).repeat(math.ceil(lag / _HELD), axis=0)[:steps]), lag
 
 
-def _liveliest(model: System, steps: int, given: Array) -> Array:
+def _most_exciting(model: System, steps: int, given: Array) -> Array:
     """The stretch in which the inputs vary most. A record often starts at rest."""
     stretches = np.array_split(given, max(len(given) // steps, 1))
     spread = given.std(axis=0)

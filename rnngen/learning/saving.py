@@ -1,7 +1,5 @@
 """Learners in files: a NumPy .npz of plain arrays, one of which is a JSON description."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -14,7 +12,7 @@ import numpy as np
 from rnngen import files
 from rnngen import spec as specs
 from rnngen.errors import BuildError, FileError
-from rnngen.learning.settings import Settings, settle
+from rnngen.learning.settings import Settings, resolve_settings
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network, compile
 from rnngen.spec.mistakes import brief
@@ -51,10 +49,7 @@ class _SavedLearner(_FileHeader):
 
 
 def save(
-    snapshot: Snapshot,
-    path: files.PathLike,
-    extras: Mapping[str, Array] | None = None,
-    notes: dict[str, Any] | None = None,
+    snapshot: Snapshot, path: files.PathLike, extras: Mapping[str, Array], notes: dict[str, Any]
 ) -> None:
     """`extras` and `notes` are the caller's own arrays and JSON, which `opened` gives back."""
     net, settings, samples, w, memory = snapshot
@@ -70,10 +65,10 @@ def save(
         method=settings.method,
         options={name: value for name, value in settings.options.items() if name not in vectors},
         samples=samples,
-        notes=notes or {},
+        notes=notes,
     )
     description = json.dumps(msgspec.structs.asdict(saved))  # msgspec would write infinity as null
-    groups = {"option": vectors, "memory": memory, "extra": extras or {}}
+    groups = {"option": vectors, "memory": memory, "extra": extras}
     content = {f"{group}.{name}": x for group, members in groups.items() for name, x in members.items()}
     content |= {"description": np.frombuffer(description.encode(), np.uint8), "w": w}
     with files.replacing(path) as stream:
@@ -107,7 +102,7 @@ def _description(archive: Mapping[str, Array], path: files.PathLike) -> _SavedLe
 
 def _snapshot(archive: Mapping[str, Array], saved: _SavedLearner) -> Snapshot:
     net = compile(specs.parse(saved.spec, saved.name, saved.sizes, saved.sample_time), dtype=saved.dtype)
-    settings = settle(net.spec, net.dtype, saved.method, saved.options | _group(archive, "option"))
+    settings = resolve_settings(net.spec, net.dtype, saved.method, saved.options | _group(archive, "option"))
     return Snapshot(net, settings, saved.samples, archive["w"], _group(archive, "memory"))
 
 

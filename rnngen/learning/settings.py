@@ -1,9 +1,7 @@
-"""Takes a learner's options as users give them; gives a value for every weight, and its C's plan."""
-
-from __future__ import annotations
+"""Checks a learner's options, and expands them to a value for every weight."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,7 +25,7 @@ class Settings:
     """`options` are as `online` takes them, but each of those that go by weight is a flat vector."""
 
     method: str
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any]
 
     def plan(self, spec: Spec, dtype: str) -> Plan:
         options, free = self.options, free_weights(spec)
@@ -43,7 +41,7 @@ class Settings:
         return Plan(dtype, "ekf", "dense" if dense else "noisy")
 
 
-def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, Any]) -> Settings:
+def resolve_settings(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, Any]) -> Settings:
     if not isinstance(method, str) or method not in ONLINE:
         raise OptionError(f"method must be 'rtrl' or 'ekf', not {method!r}")
     defaults = ONLINE[method]
@@ -58,11 +56,11 @@ def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, An
         options["r"] = _checked(_filled(options["r"], (spec.n_outputs,), "r"), "r", dtype, positive=True)
         options["factored"] = bool(options["factored"])
     else:
-        _settle_rtrl(spec, options, given)
+        _resolve_rtrl(spec, options, given)
     return Settings(method, options)
 
 
-def _settle_rtrl(spec: Spec, options: dict[str, Any], given: Mapping[str, Any]) -> None:
+def _resolve_rtrl(spec: Spec, options: dict[str, Any], given: Mapping[str, Any]) -> None:
     if options["adapt"] is None and options["rho"].any():
         options["adapt"] = "shared"
     if options["adapt"] not in (None, "shared", "each"):
@@ -96,7 +94,7 @@ def _check_size(spec: Spec, method: str) -> None:
         )
 
 
-def named(spec: Spec, name: str, option: str) -> list[Parameter]:
+def parameters_named(spec: Spec, name: str, option: str) -> list[Parameter]:
     """The parameter of this name, or the members of this family."""
     found = [p for p in spec.parameters if name in (p.name, p.name.partition("[")[0])]
     if not found:
@@ -111,7 +109,7 @@ def _flat_option(spec: Spec, option: str, value: object, default: float) -> Arra
     chosen = {p.name: value.get("*", default) for p in spec.parameters}
     # A member's own entry goes after its family's.
     for name in sorted(value.keys() - {"*"}, key=lambda name: len(str(name))):
-        chosen |= {p.name: value[name] for p in named(spec, name, option)}
+        chosen |= {p.name: value[name] for p in parameters_named(spec, name, option)}
     return np.concatenate(
         [_filled(chosen[p.name], p.shape, f"{option} of {p.name}") for p in spec.parameters]
     )

@@ -1,10 +1,8 @@
-"""Takes a step and its gains; gives the factors by which weights, states and outputs make up for gains of 1.
+"""Solves for the factors by which weights, states and outputs make up for setting the gains to 1.
 
 Every element of every value has a factor, a product of powers of unknown factors and of gains. Sums need
 equal factors, and a function such as tanh needs the factor 1. In the exponents, these equations are linear.
 """
-
-from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -26,7 +24,7 @@ Powers = Mapping[Symbol, Fraction]
 Factor = Powers | None  # None for a value that is always zero, which suits any factor
 
 
-class NoReferent(SpecError):
+class NoReferentError(SpecError):
     """No rescaling of the weights makes up for the gains."""
 
 
@@ -59,7 +57,9 @@ class Symmetry:
         """Those of the flat weights, the flat state and the outputs."""
         for factor, place in self._ordered:
             if not self._value(factor) > 0:
-                raise NoReferent(f"a negative gain would change the sign of a value that matters in {place}")
+                raise NoReferentError(
+                    f"a negative gain would change the sign of a value that matters in {place}"
+                )
         spec = self._step.spec
         weights = [x for p in spec.parameters for x in self._parameter(p.name, p.size)]
         state = [x for m in spec.memories for x in _symbols(_STATE, m.name, m.size) * m.depth]
@@ -152,7 +152,7 @@ class Symmetry:
             pivot = max(ratio)
             if pivot[0] == _GAIN:
                 names = " and ".join(sorted({name for _, name, _ in ratio}))
-                raise NoReferent(f"{names} cannot be set to 1, because of {self._place}: {reason}")
+                raise NoReferentError(f"{names} cannot be set to 1, because of {self._place}: {reason}")
             self._solved[pivot] = {x: -power / ratio[pivot] for x, power in ratio.items() if x != pivot}
         return a
 

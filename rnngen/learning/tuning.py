@@ -1,7 +1,5 @@
 """Measures a trained model's time constant and slopes, to which its learner's defaults are scaled."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from rnngen.learning import defaults
 from rnngen.learning.probe import like_training, typical_state
-from rnngen.learning.settings import named, settle
+from rnngen.learning.settings import parameters_named, resolve_settings
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_parameter
@@ -25,7 +23,7 @@ def trained_options(
 ) -> dict[str, Any]:
     """The options for `online`. `u` holds typical inputs in the network's units, if they are known."""
     spec = model.spec
-    noise = settle(spec, FLOAT64, method, given).options.get("r", np.ones(spec.n_outputs))
+    noise = resolve_settings(spec, FLOAT64, method, given).options.get("r", np.ones(spec.n_outputs))
     inputs, lag = like_training(model, u)
     if not spec.physical:
         return with_defaults(spec, defaults.trained(method, lag, max(_power(model, inputs), 1.0)), given)
@@ -43,7 +41,7 @@ def with_defaults(spec: Spec, usual: Mapping[str, Any], given: Mapping[str, Any]
         if not isinstance(value, Mapping) or "*" in value:
             continue
         if np.ndim(default):
-            taken = {p.name for key in value for p in named(spec, key, name)}
+            taken = {p.name for key in value for p in parameters_named(spec, key, name)}
             parts = zip(spec.parameters, per_parameter(spec, default), strict=True)
             rest = {p.name: x.reshape(p.shape) for p, x in parts if p.name not in taken}
             options[name] = {**rest, **value}

@@ -10,16 +10,38 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.frames import columns_of, index_of, is_frame
-from rnngen.labels import by_name, labelled, labels_of, matching
+from rnngen.labels import by_name, labelled, labels_of, matching, stacked
 from rnngen.runtime import arrays
 from rnngen.sampling.gaps import laid_out
-from rnngen.sampling.rates import require_rate
+from rnngen.sampling.rates import require_rate, time_option
 from rnngen.sampling.record import Floats, Record, joined
 from rnngen.system import FLOAT64
 
 
+class Frame(NamedTuple):
+    """A u or y with its columns, which are costly to convert. Anything but a DataFrame has none."""
+
+    values: Any
+    columns: list[tuple[str, Any]]  # each has no dimension if this is one labelled sample
+
+    @staticmethod
+    def of(values: Any, names: Sequence[str]) -> Frame:
+        return Frame(
+            values, (labelled(values, names) or columns_of(values) or []) if is_frame(values) else []
+        )
+
+    def rows(self, names: Sequence[str], role: str) -> Floats | None:
+        """The named columns of one sequence; None for several sequences, or for one sample."""
+        named = any(label for label, _ in self.columns)
+        values = stacked(self.columns, names, role) if named else by_name(self.values, names, role)
+        if np.isscalar(values) or (isinstance(values, np.ndarray) and values.ndim < 1 + (len(names) > 1)):
+            return None
+        given = arrays.sequences(values, len(names), FLOAT64, role)
+        return given.rows if given.form == "one" else None
+
+
 def frame_records(
-    source: Record, frames: Sequence[Any], time: Any = None, step: float | None = None, bridge: bool = True
+    source: Record, frames: Sequence[Frame], time: Any = None, step: float | None = None, bridge: bool = True
 ) -> list[Record]:
     """The records in `source`, which holds the rows of `frames`. The first of those with a time gives it."""
     signals = source.input_names + source.output_names
@@ -51,7 +73,8 @@ def aligned(
     `y` may end early. With a step of 0, no stamps are read. Anything but frames, and lists of them, is
     returned as it is.
     """
-    lead = y if u is None or np.isscalar(u) else u
+    series = u is None or np.isscalar(u)
+    lead = y if series else u
     if isinstance(lead, list | tuple) and lead and is_frame(lead[0]):
         us, ys = (x if isinstance(x, list | tuple) else [x] * len(lead) for x in (u, y))
         if len(us) == len(ys) and (y is None or ys is y) and not np.isscalar(u):
@@ -61,17 +84,18 @@ def aligned(
                 None if y is None else [part[1] for part in parts],
                 lambda outputs: [part[2](each) for part, each in zip(parts, outputs, strict=True)],
             )
-    if not any(column.ndim for x, own in zip((u, y), names, strict=True) for _, column in _columns(x, own)):
+    frames = Frame.of(u, names[0]), Frame.of(y, names[1])
+    if not any(column.ndim for frame in frames for _, column in frame.columns):
         return u, y, lambda outputs: outputs
-    u_rows = None if lead is y or not names[0] else _rows(u, names[0], "u")
-    y_rows = None if y is None else _rows(y, names[1], "y")
-    rows = y_rows if lead is y else u_rows
+    u_rows = None if series or not names[0] else frames[0].rows(names[0], "u")
+    y_rows = None if y is None else frames[1].rows(names[1], "y")
+    rows = y_rows if series or (u is y and not names[0]) else u_rows
     if rows is None or not len(rows) or (y is not None and (y_rows is None or len(y_rows) > len(rows))):
         return u, y, lambda outputs: outputs
     known = 0 if y_rows is None else len(y_rows)
     inputs = rows[:, :0] if u_rows is None else u_rows
     source = Record(inputs, None, None, tuple(names[0]), tuple(names[1]), None, "the DataFrame")
-    record = joined(frame_records(source, [u, y], False if step == 0 else None, step, bridge))
+    record = joined(frame_records(source, frames, time_option(None, step), step, bridge))
     require_rate(record, step)
     if y_rows is not None and record.rows is not None:
         padded = np.vstack([y_rows, np.full((len(rows) - known, y_rows.shape[1]), np.nan)])
@@ -83,34 +107,20 @@ def aligned(
     return u if u_rows is None else record.u, y_rows, restore
 
 
-def _columns(values: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
-    """Those of a frame. Each has no dimension if it is one labelled sample."""
-    return (labelled(values, names) or columns_of(values) or []) if is_frame(values) else []
-
-
-def _rows(values: Any, names: Sequence[str], role: str) -> Floats | None:
-    """None for several sequences, or for one sample."""
-    values = by_name(values, names, role)
-    if np.isscalar(values) or (isinstance(values, np.ndarray) and values.ndim < 1 + (len(names) > 1)):
-        return None
-    given = arrays.sequences(values, len(names), FLOAT64, role)
-    return given.rows if given.form == "one" else None
-
-
 class _Stamps(NamedTuple):
     times: Floats
     unit: float | None
     cells: list[Any]  # the columns as they were given
 
 
-def _stamps(frame: Any, signals: Sequence[str], time: Any) -> _Stamps | None:
+def _stamps(frame: Frame, signals: Sequence[str], time: Any) -> _Stamps | None:
     """From the index, or from a column that is no signal."""
-    columns = columns_of(frame) or []
-    if time is False or not columns:
+    columns = frame.columns
+    if time is False or not any(column.ndim for _, column in columns):
         return None
     labels = [label for label, _ in columns]
     taken = {n for name in signals for n in matching(name, labels)} or {*range(len(columns))}
-    spare = [column for n, column in enumerate(columns) if n not in taken] + index_of(frame)
+    spare = [column for n, column in enumerate(columns) if n not in taken] + index_of(frame.values)
     spare = [(label, x) for label, x in spare if x.size and x.shape == columns[min(taken)][1].shape[:1]]
     if not spare or (
         isinstance(time, str) and not matching(time.split(",")[0], [label for label, _ in spare])

@@ -1,7 +1,5 @@
 """A model to and from its file: one JSON object, as docs/model-file.md lays down. Nothing in it is run."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

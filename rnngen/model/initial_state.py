@@ -1,10 +1,8 @@
-"""Takes a network and the first measured outputs of a record; gives the likeliest state at its start.
+"""Estimates a record's initial state from its first measured outputs, by maximum a posteriori.
 
 A few samples say little about slow or hidden states, so the estimate leans on the states seen in training.
 Derivatives are finite differences: predicting then needs no kernel but the simulation's.
 """
-
-from __future__ import annotations
 
 from typing import NamedTuple
 
@@ -27,7 +25,7 @@ _NOISE_WITHOUT_PRIOR = 1e-3
 class _Estimate(NamedTuple):
     cost: float
     z: Array
-    freedom: float  # the log determinant of the cost's curvature: what a free state gains by chance
+    log_determinant: float  # the log determinant of the cost's curvature: what a free state gains by chance
 
 
 def estimate_state(
@@ -74,7 +72,7 @@ def estimate_state(
             here, slopes = slopes_at(z)
             if not np.isfinite(slopes).all():
                 return _Estimate(lowest, z, 0.0)
-            move, _, _, strengths = np.linalg.lstsq(slopes, -np.append(here, z - expected), rcond=None)
+            move, _, _, singular_values = np.linalg.lstsq(slopes, -np.append(here, z - expected), rcond=None)
             trials = (z + move * 0.25**halving for halving in range(8))
             better = next(
                 ((value, trial) for trial in trials if (value := cost(trial, expected)) < lowest), None
@@ -84,7 +82,7 @@ def estimate_state(
             gain, (lowest, z) = lowest - better[0], better
             if gain < 1e-3 * (1 + lowest):
                 break
-        return _Estimate(lowest, z, 2 * float(np.log(strengths).sum()))
+        return _Estimate(lowest, z, 2 * float(np.log(singular_values).sum()))
 
     with np.errstate(all="ignore"):
         known = np.linalg.lstsq(basis, (np.vstack([default, center, prior.states]) - center).T, rcond=None)[
@@ -95,7 +93,7 @@ def estimate_state(
         )
         # Experiments often start alike. If the samples make that the likelier story, what they do not show
         # is taken from the default state, not from the middle of the cloud.
-        if len(prior.states) > 1 and cost(known[0], known[0]) < best.cost + best.freedom:
+        if len(prior.states) > 1 and cost(known[0], known[0]) < best.cost + best.log_determinant:
             best = descend(known[0], known[0])
     return np.asarray(center + basis @ best.z) if np.isfinite(best.cost) else default
 
@@ -114,7 +112,7 @@ def _directions(states: Array) -> tuple[Array, Array]:
 def _whitening(y: Array, prior: StatePrior, rounding: float) -> tuple[Array, ...]:
     """Model errors drift, so each is judged by what is new since the last one of its output.
 
-    Gives the flat positions of each sample and of the one before, the share carried over, and its error.
+    Returns the flat positions of each sample and of the one before, the share carried over, and its error.
     """
     column, row = np.nonzero(~np.isnan(y).T)
     now = row * y.shape[1] + column

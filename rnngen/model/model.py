@@ -1,4 +1,4 @@
-"""A trained model: takes inputs in physical units, gives outputs in physical units."""
+"""A trained model, which predicts in physical units."""
 
 from __future__ import annotations
 

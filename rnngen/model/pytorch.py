@@ -1,6 +1,4 @@
-"""`from_torch`: takes a PyTorch recurrent module and an optional linear head; gives a `Model`."""
-
-from __future__ import annotations
+"""`from_torch`, which imports a PyTorch recurrent module and its linear head as a `Model`."""
 
 from copy import copy
 from pathlib import Path

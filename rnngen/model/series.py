@@ -1,6 +1,4 @@
-"""Takes a spec with an input; gives one that is fed its own past targets, to forecast a series."""
-
-from __future__ import annotations
+"""Feeds a spec its own past targets in place of its input, so that it can forecast a series."""
 
 import numpy as np
 

@@ -13,6 +13,7 @@ from rnngen.optim import options
 from rnngen.report import tables, text
 from rnngen.report.baseline import linear_model
 from rnngen.report.scores import Comparison, compare, conformed, inits_for, require_samples_after, short_name
+from rnngen.sampling.rates import time_option
 from rnngen.sampling.record import by_source
 
 
@@ -90,6 +91,6 @@ def _records(model: Model, sources: Any, inputs: Columns, outputs: Columns, read
             listed,
             model.input_names if inputs is None else inputs,
             model.output_names if outputs is None else outputs,
-            **({"time": False} if model.time_step == 0 else {}) | reading,
+            **reading | {"time": time_option(reading.get("time"), model.time_step)},
         )
     return [conformed(record, model.input_names, model.output_names, model.time_step) for record in listed]

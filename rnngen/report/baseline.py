@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnngen.data import Record
-from rnngen.fitting.dataset import gather
+from rnngen.fitting.dataset import read_measurements
 from rnngen.fitting.driver import train
 from rnngen.fitting.plan import Options, checked_options
 from rnngen.model import Model
@@ -24,7 +24,7 @@ def linear_model(
     states = model.spec.sizes.get("nx", 0)
     starts = _STARTS if time_limit is None else None
     options = checked_options(Options(None, 0, time_limit, None, 0.0, starts, None, None, threads))
-    given = gather(None, None, records, None, None, None, None)
+    given = read_measurements(None, None, records, None, None, None, None)
     # Unlike `fit`, this raises no warnings, which would pass for the model's own.
     return train("linear", given, options, {"nx": min(states, _MOST_STATES)} if states else None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,11 @@ def same_rate(first: float, second: float) -> bool:
 def require_rate(record: Record, sample_time: float | None, owner: str = "the model") -> None:
     if record.sample_time and sample_time and not same_rate(record.sample_time, sample_time):
         raise _mismatch(record, sample_time, owner, "Resample it.")
+
+
+def time_option(time: Any, time_step: float | None) -> Any:
+    """The reader's `time` for a model, whose `time_step` of 0 turns stamps off unless they are asked for."""
+    return False if time is None and time_step == 0 else time
 
 
 def common_rate(records: Sequence[Record]) -> Record | None:

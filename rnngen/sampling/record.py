@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from rnngen.labels import order
+from rnngen.labels import permutation
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -33,10 +33,8 @@ class Record:
 
     def in_order_of(self, inputs: Sequence[str], outputs: Sequence[str]) -> Record:
         """With its columns in the order of these names, if they are its own in another order."""
-        u, y = (
-            order(own, names, self.origin, binding=False) if len(own) == len(names) else [*range(len(own))]
-            for own, names in ((self.input_names, inputs), (self.output_names, outputs))
-        )
+        u = permutation(self.input_names, inputs, self.origin)
+        y = permutation(self.output_names, outputs, self.origin)
         return self.with_columns(u, y)
 
     def with_columns(self, inputs: list[int], outputs: list[int]) -> Record:

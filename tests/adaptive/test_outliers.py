@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import rnngen
-from rnngen.adaptive import saving
 from rnngen.cli import main
 from rnngen.data import write_table
+from rnngen.learning import saving
 
 K = np.arange(1200)
 RANDOM = np.random.default_rng(7)
@@ -271,7 +271,9 @@ def test_a_file_of_release_0_2_keeps_its_threshold(tmp_path):
     ranges = dict.fromkeys("uy", np.array([[-1.0], [1.0]]))
     for wild, count in ((3, 1), (np.inf, 0)):
         watch = np.array([[wild, 0, np.nan, 0, 0, *LEVEL[:32]]])
-        saving.save(tracker_for(CALM, LEVEL).learner, tmp_path / "old", ranges | {"y_watch": watch})
+        saving.save(
+            tracker_for(CALM, LEVEL).learner.snapshot(), tmp_path / "old", ranges | {"y_watch": watch}, {}
+        )
         tracker = rnngen.Tracker.load(tmp_path / "old")
         tracker.run(CALM, put(LEVEL, 5, 99))
         assert tracker.wild == count

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import rnngen
-from rnngen.adaptive import saving
 from rnngen.cli import main
 from rnngen.data import write_table
 from rnngen.errors import DataError, FileError, OptionError
+from rnngen.learning import saving
 
 NET = rnngen.compile("narx_teacher")
 STEPS, NOISE = 6000, 0.3
@@ -120,7 +120,7 @@ def test_a_file_with_only_ranges_resumes_and_a_learner_stays_unscaled(tmp_path):
     learner.save(path)
     u, y = np.sin(np.arange(50)), np.cos(np.arange(50))
     assert_array_equal(rnngen.Tracker.load(path).run(u, y), rnngen.Learner.load(path).run(u, y))
-    saving.save(learner, path, dict.fromkeys("uy", np.array([[-8.0], [8.0]])))
+    saving.save(learner.snapshot(), path, dict.fromkeys("uy", np.array([[-8.0], [8.0]])), {})
     with pytest.raises(FileError, match="holds a tracker"):
         rnngen.Learner.load(path)
     assert_allclose(rnngen.Tracker.load(path).run(u, y), 10 * learner.run(u / 10, y / 10), atol=1e-13)

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from rnngen.fitting.parts import Scaling
 from scipy import signal
 
 import rnngen
 from rnngen import spec as specs
+from rnngen.model import Scaling
 from tests.support.paths import EXAMPLES
 from tests.support.random_specs import random_spec
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from rnngen.adaptive.defaults import trained_options
-from rnngen.fitting.parts import StatePrior
 from scipy.signal import lfilter
 
 import rnngen
+from rnngen.learning.tuning import trained_options
+from rnngen.model import StatePrior
 from tests.support.exported import Exported, inputs_for, make_model, oracle
 from tests.support.grey_box import first_order
 from tests.support.random_specs import random_spec

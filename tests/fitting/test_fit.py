@@ -14,7 +14,8 @@ from scipy.signal import lfilter
 
 import rnngen
 from rnngen.errors import DataError, OptionError
-from rnngen.fitting import StatePrior, crew, driver
+from rnngen.fitting import driver, runner
+from rnngen.model import StatePrior
 from rnngen.optim import METHODS
 
 QUICK = {"starts": 2, "threads": 1}
@@ -213,7 +214,7 @@ def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch):
         if len(heard) > 150 and once.acquire(blocking=False):
             os.kill(os.getpid(), signal.SIGINT)
 
-    monkeypatch.setattr(crew.Crew, "_report", report)
+    monkeypatch.setattr(runner.TaskRunner, "_report", report)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         fitted = rnngen.fit("statespace", *plant(0), starts=500, threads=1)
@@ -228,10 +229,10 @@ def test_ctrl_c_between_tasks_loses_nothing_but_a_second_one_raises(monkeypatch)
     def interrupted(*arguments):
         for _ in range(presses):
             signal.raise_signal(signal.SIGINT)
-        return finish(*arguments)
+        return refit(*arguments)
 
-    finish = driver.finish
-    monkeypatch.setattr(driver, "finish", interrupted)
+    refit = driver.refit
+    monkeypatch.setattr(driver, "refit", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         presses = 1

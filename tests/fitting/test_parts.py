@@ -4,17 +4,17 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from rnngen.fitting.finish import prior_of
 from scipy.signal import lfilter
 
 import rnngen
 from rnngen import spec as specs
-from rnngen.fitting import cuts
+from rnngen.fitting import splits
 from rnngen.fitting.affine import affine_form
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import Options, make_plans
 from rnngen.fitting.poles import PoleBarrier
+from rnngen.fitting.refit import prior_of
 from rnngen.fitting.scaling import choose_scalings
 
 
@@ -118,7 +118,7 @@ def test_the_state_prior_allows_for_smooth_errors_but_keeps_a_first_order_correl
 
 def test_the_folds_hold_out_each_sample_once_but_never_the_first():
     data = dataset([500, 300])
-    kept, held = zip(*(cuts.fold(data, 0.25, number) for number in range(4)), strict=True)
+    kept, held = zip(*(splits.fold(data, 0.25, number) for number in range(4)), strict=True)
     assert all(np.array_equal(a.weight + b.weight, data.weight) for a, b in zip(kept, held, strict=True))
     times = sum(fold.weight > 0 for fold in held).ravel()
     assert (times[60:500] == 1).all()

@@ -8,7 +8,7 @@ import pytest
 
 import rnngen
 from rnngen.errors import DataError, FileError, OptionError
-from rnngen.fitting import Scaling, StatePrior, Training, modelfile
+from rnngen.model import Scaling, StatePrior, Training, file
 from tests.support.paths import FIXTURES
 
 MINIMAL = (FIXTURES / "format1" / "minimal.rnn").read_text()
@@ -107,9 +107,9 @@ def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
     ids=range(7),
 )
 def test_other_files_are_refused(text, words, tmp_path, monkeypatch):
-    monkeypatch.setattr(modelfile, "MOST_BYTES", 10_000)
-    monkeypatch.setattr(modelfile, "MOST_NUMBERS", 1000)
-    monkeypatch.setattr(modelfile, "MOST_MARKS", 6000)
+    monkeypatch.setattr(file, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(file, "MOST_NUMBERS", 1000)
+    monkeypatch.setattr(file, "MOST_MARKS", 6000)
     (tmp_path / "a.rnn").write_text(text)
     with pytest.raises(FileError, match=words):
         rnngen.load(tmp_path / "a.rnn")

@@ -5,11 +5,11 @@ from html.parser import HTMLParser
 import matplotlib
 import numpy as np
 import pytest
-from rnngen.fitting.series import fed_with_targets
 
 import rnngen
 from rnngen.data import read_records
-from rnngen.fitting import Training
+from rnngen.model import Training
+from rnngen.model.series import fed_with_targets
 from rnngen.report import assess
 from rnngen.report.baseline import _is_baseline
 from rnngen.report.correlation import autocorrelation, cross_correlation

@@ -4,10 +4,10 @@ import ctypes
 import re
 
 import numpy as np
-from rnngen.fitting.parts import Scaling
 
 import rnngen
 from rnngen import spec as specs
+from rnngen.model import Scaling
 from rnngen.oracle import Problem
 from tests.support.toolchains import find_toolchain, native_flag
 

@@ -85,7 +85,7 @@ def test_rtrl_descends_the_loss(name):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 1e-4)])
 def test_the_filter_is_the_textbook_one(kind, dtype, tolerance):
     learner, options = learner_of(kind, dtype), LEARNERS[kind][1]
-    assert learner.memory.plan.covariance == kind
+    assert learner.native.plan.covariance == kind
     reference = Kalman(learner.net.n_weights, options["p"], options.get("q", 0), options["r"])
     assert_learns_like(learner, reference, tolerance=tolerance)
     assert_close(learner.covariance, reference.P, tolerance)
