@@ -30,15 +30,15 @@ from rnngen.runtime.network import Network
 from rnngen.system import FLOAT64
 
 
-class _TrackerNotes(msgspec.Struct, kw_only=True):
+class _TrackerNotes(msgspec.Struct):
     """What a tracker's file holds besides its learner and its arrays."""
 
+    wild: float
+    sample_time: float | None
+    time_step: float | None = None
+    unnamed: tuple[str, ...] = ()  # which of the next two hold placeholders
     input_names: Names | None = None
     output_names: Names | None = None
-    sample_time: float | None = None
-    time_step: float | None = None
-    unnamed: tuple[str, ...] = ()  # which of the first two hold placeholders
-    wild: float
 
     def names(self, key: str, letter: str) -> Names | None:
         names = tuple(getattr(self, key) or ())
@@ -93,7 +93,7 @@ def adapt(
     saved = u.to_arrays("u", "last" if series else "held") | y.to_arrays("y")
     if y.trained and not tuned:  # Whoever sets the gains is told of divergence instead.
         saved["anchor"] = learner.w
-    tracker = Tracker(learner, saved, _TrackerNotes(sample_time=net.spec.sample_time, wild=float(wild)))
+    tracker = Tracker(learner, saved, _TrackerNotes(float(wild), net.spec.sample_time))
     if trained:
         tracker.input_names = None if series else trained.input_names
         tracker.output_names, tracker.sample_time = trained.output_names, trained.sample_time
@@ -209,23 +209,16 @@ class Tracker:
         """A saved tracker, which goes on exactly where it stopped. A saved learner stays unscaled."""
         with saving.opened(path) as (snapshot, saved, notes):
             # Older files have `wild` in the note "case" or at the head of "y_watch", or take every sample.
-            wild = (
-                float(saved["y_watch"][0, 0])
-                if "y_watch" in saved
-                else notes.get("case", {}).get("wild", inf)
-            )
-            notes = {"sample_time": snapshot.net.spec.sample_time, "wild": wild} | notes
+            older = {"wild": saved["y_watch"][0, 0].item()} if "y_watch" in saved else notes.get("case", {})
+            notes = {"sample_time": snapshot.net.spec.sample_time, "wild": older.get("wild", inf)} | notes
             return _restored(snapshot, saved, msgspec.convert(notes, _TrackerNotes))
 
     def _contents(self) -> tuple[dict[str, Array], _TrackerNotes]:
         """The arrays and the notes that the constructor takes."""
-        notes = {
-            key: getattr(self, key) for key in ("input_names", "output_names", "sample_time", "time_step")
-        }
-        unnamed = tuple(key for key, names in notes.items() if isinstance(names, Placeholders))
-        return self._scaled.to_arrays() | self._gate.to_arrays(), _TrackerNotes(
-            **notes, unnamed=unnamed, wild=self._gate.wild
-        )
+        names = {"input_names": self.input_names, "output_names": self.output_names}
+        unnamed = tuple(key for key in names if isinstance(names[key], Placeholders))
+        notes = _TrackerNotes(self._gate.wild, self.sample_time, self.time_step, unnamed, **names)
+        return self._scaled.to_arrays() | self._gate.to_arrays(), notes
 
     def _counts(self) -> Array:
         with self._lock:
@@ -241,14 +234,10 @@ class Tracker:
         if self.series and u is not None:
             raise DataError("a series takes no u: call run(y=...), or predict()")
         if not (_is_plain(u) and _is_plain(y)):
-            names = (
-                names_for(u, names[0], net.spec.inputs, "u"),
-                names_for(y, names[1], net.spec.outputs, "y"),
-            )
-            known = (
-                names[0] or placeholders("u", self._scaled.nu),
-                names[1] or placeholders("y", net.n_outputs),
-            )
+            u_names = names_for(u, self.input_names, net.spec.inputs, "u")
+            y_names = names_for(y, self.output_names, net.spec.outputs, "y")
+            names = u_names, y_names
+            known = u_names or placeholders("u", self._scaled.nu), y_names or placeholders("y", net.n_outputs)
             u, y, to_rows = aligned(u, y, known, self.expected_step, bridge=False)
             u, y = by_name(u, known[0], "u"), by_name(y, known[1], "y")
         inputs, targets = checked_rows(u, y, self._scaled.nu, net.n_outputs, FLOAT64)

@@ -52,17 +52,13 @@ class Learning:
         # Each field of the struct, with how many elements to set. A setting that all share is stored once.
         self.counts = {name: len(values[name]) for name in fields}
         self.settings_tables = {
-            name: table(f"first_{name}", values[name][: 1 if _uniform(values[name]) else None], dtype)
+            name: table(f"first_{name}", values[name][: 1 if len({*values[name]}) == 1 else None], dtype)
             for name in fields
         }
         self.tables = [table("first_weights", model.w, dtype), *self.settings_tables.values()]
         self.tables += [table("first_variances", values["p"], dtype)] if method == "ekf" else []
         offsets = weight_offsets(spec)
         self.spans = [(offsets[p.name], p.size) for p in spec.parameters if p.size]
-
-
-def _uniform(values: Array) -> bool:
-    return bool((values == values[0]).all())
 
 
 def _setting(option: str, value: object) -> str:

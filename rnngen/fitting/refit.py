@@ -56,10 +56,8 @@ def refit(
         point = candidate.point
         if plan.excerpt is not data:
             prior = prior_of(Loss(plan.network, plan.excerpt, 1), point.x)
-            point = replace(
-                point,
-                x=with_states(loss, point.x[: plan.network.n_weights], prior.states.mean(axis=0), prior),
-            )
+            w = point.x[: plan.network.n_weights]
+            point = replace(point, x=with_states(loss, w, prior.states.mean(axis=0), prior))
         if error_of(loss, point.x) < inf:
             points.append(point)
         if len(points) == min(count, (len(selection.ranked) + 1) // 2):
@@ -79,18 +77,11 @@ def refit(
     to_the_end = plan.excerpt is not data or plan.is_linear(phase) or unfinished
 
     def task(point: Iterate, threads: int) -> Iterate:
-        most = (
-            plan.last_iterations / len(points)
-            if plan.options.max_iter is None
-            else plan.options.max_iter - len(point.history)
-        )
+        limit = plan.options.max_iter
+        most = plan.last_iterations / len(points) if limit is None else limit - len(point.history)
+        budget = runner.budget(most, deadline)
         return _train(
-            plan.for_all_data(),
-            Loss(plan.network, data, threads),
-            point,
-            phase,
-            to_the_end,
-            runner.budget(most, deadline),
+            plan.for_all_data(), Loss(plan.network, data, threads), point, phase, to_the_end, budget
         )
 
     trained = runner.run("training", [partial(task, point) for point in points])
@@ -135,29 +126,20 @@ def _train(
     """Rounds of iterations. The penalties follow the error down from one round to the next."""
     with np.errstate(all="ignore"), suppress(DataError):
         goal = loss if plan.method == "adam" else _with_weighted_heads(loss, point.x)
-        run = partial(
-            descend,
-            plan,
-            loss,
-            None,
-            phase=phase,
-            iterations=plan.phase_iterations,
-            budget=budget,
-            goal=goal,
-        )
+        run = partial(descend, plan, loss, None, iterations=plan.phase_iterations, budget=budget, goal=goal)
         if (
             plan.method == "lbfgs"
             and len(loss.data.lengths) > _MOST_ESTIMATED_STATES
             and plan.excerpt is not loss.data
         ):
             # The initial states are only guesses so far, and the weights must not make up for them.
-            point = run(point, phase=replace(phase, stage=-1), noise=point.noise, share=0.5)
+            point = run(point, replace(phase, stage=-1), noise=point.noise, share=0.5)
         if not to_the_end:
-            return replace(run(point, noise=point.noise), reason=budget.exhausted or "validation")
+            return replace(run(point, phase, noise=point.noise), reason=budget.exhausted or "validation")
         rounding = 1e-14 * np.nanmax(np.abs(loss.data.y))
         while True:
             before = error_of(goal, point.x)
-            point = run(point)
+            point = run(point, phase)
             if reason := budget.exhausted:
                 return replace(point, reason=reason)
             least = _LEAST_GAIN * (1e-4 if plan.network.spec.physical else 1) * abs(before)

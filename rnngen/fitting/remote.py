@@ -50,9 +50,8 @@ class RemoteWorkers:
                 warn(message)
 
     def _submit(self, task: partial[Outcome]) -> Future[Outcome]:
-        future: Future[Outcome]
         try:
-            future = self._executor.submit(task.func, *task.args)
+            future: Future[Outcome] = self._executor.submit(task.func, *task.args)
         except Exception as error:  # A broken pool or a closed client refuses all work.
             future = Future()
             future.set_exception(error)

@@ -35,9 +35,8 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
     variance *= (1 + correlation) / (1 - correlation)
     block = np.ix_(free, free)
     information = loss.normal_matrix(x)[block]
-    scatter = Loss(loss.network, replace(data, weight=data.weight * variance), loss.threads).normal_matrix(x)[
-        block
-    ]
+    weighted = Loss(loss.network, replace(data, weight=data.weight * variance), loss.threads)
+    scatter = weighted.normal_matrix(x)[block]
     errors = np.zeros(len(x))
     if not np.isfinite([information, scatter]).all():
         errors[free] = np.inf

@@ -26,9 +26,8 @@ class Frame(NamedTuple):
 
     @staticmethod
     def of(values: Any, names: Sequence[str]) -> Frame:
-        return Frame(
-            values, (labelled(values, names) or columns_of(values) or []) if is_frame(values) else []
-        )
+        columns = (labelled(values, names) or columns_of(values)) if is_frame(values) else None
+        return Frame(values, columns or [])
 
     def rows(self, names: Sequence[str], role: str) -> Floats | None:
         """The named columns of one sequence; None for several sequences, or for one sample."""
@@ -89,7 +88,7 @@ def aligned(
         return u, y, lambda outputs: outputs
     u_rows = None if series or not names[0] else frames[0].rows(names[0], "u")
     y_rows = None if y is None else frames[1].rows(names[1], "y")
-    rows = y_rows if series or (u is y and not names[0]) else u_rows
+    rows = y_rows if series else u_rows
     if rows is None or not len(rows) or (y is not None and (y_rows is None or len(y_rows) > len(rows))):
         return u, y, lambda outputs: outputs
     known = 0 if y_rows is None else len(y_rows)
@@ -130,12 +129,9 @@ def _stamps(frame: Frame, signals: Sequence[str], time: Any) -> _Stamps | None:
     from rnngen.data.table import ArrayTable
 
     clock = clock_in(table := ArrayTable("the DataFrame", spare), time, [])
-    if (
-        not (used := clock.numbers + clock.stamps)
-        or (times := clock.times(table.samples([], clock).values)) is None
-    ):
-        return None
-    return _Stamps(times, clock.unit, [spare[n][1] for n in used])
+    used = clock.numbers + clock.stamps
+    times = clock.times(table.samples([], clock).values) if used else None
+    return None if times is None else _Stamps(times, clock.unit, [spare[n][1] for n in used])
 
 
 def signal_labels(values: Any, time: Any) -> tuple[str, ...] | None:

@@ -85,12 +85,10 @@ def estimate_state(
         return _Estimate(lowest, z, 2 * float(np.log(singular_values).sum()))
 
     with np.errstate(all="ignore"):
-        known = np.linalg.lstsq(basis, (np.vstack([default, center, prior.states]) - center).T, rcond=None)[
-            0
-        ].T
-        best = min(
-            map(descend, sorted(known, key=cost)[: 1 if wide else _STARTS]), key=lambda each: each.cost
-        )
+        offsets = np.vstack([default, center, prior.states]) - center
+        known = np.linalg.lstsq(basis, offsets.T, rcond=None)[0].T
+        starts = sorted(known, key=cost)[: 1 if wide else _STARTS]
+        best = min(map(descend, starts), key=lambda each: each.cost)
         # Experiments often start alike. If the samples make that the likelier story, what they do not show
         # is taken from the default state, not from the middle of the cloud.
         if len(prior.states) > 1 and cost(known[0], known[0]) < best.cost + best.log_determinant:

@@ -126,6 +126,21 @@ def test_a_file_with_only_ranges_resumes_and_a_learner_stays_unscaled(tmp_path):
     assert_allclose(rnngen.Tracker.load(path).run(u, y), 10 * learner.run(u / 10, y / 10), atol=1e-13)
 
 
+@pytest.mark.parametrize(("key", "value"), [("wild", "3"), ("time_step", [1]), ("output_names", [1])])
+def test_a_damaged_note_is_named(key, value, tmp_path):
+    saving.save(rnngen.online(NET).snapshot(), tmp_path / "saved", {}, {"wild": 3, "later": 1, key: value})
+    with pytest.raises(FileError, match=f"is damaged.*{key}"):
+        rnngen.Tracker.load(tmp_path / "saved")
+
+
+def test_a_file_with_its_threshold_in_a_case_resumes(tmp_path):
+    arrays = dict.fromkeys(("u", "y", "checkpoint.w"), np.array([[-1.0], [1.0]]))
+    saving.save(rnngen.online(NET).snapshot(), tmp_path / "saved", arrays, {"case": {"wild": 3.0}})
+    tracker = rnngen.Tracker.load(tmp_path / "saved")
+    tracker.run(np.zeros(5), [0, 1, 99, 0, 1])
+    assert tracker.wild == 1
+
+
 def test_a_file_with_any_byte_changed_opens_or_is_refused(tmp_path):
     path = tmp_path / "tracker"
     rnngen.adapt(NET).save(path)

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -91,6 +93,45 @@ def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
                     refused += 1
             table[key] = good
     assert refused > 300
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "value"),
+    [
+        (None, "weights", [[1], 2]),
+        (None, "sizes", []),
+        ("inputs", "scale", 2),
+        ("prior", "noise", [10**400]),
+        ("training", "search", [[{}]]),
+        ("training", "rmse", [1, 2]),
+    ],
+)
+def test_a_damaged_entry_is_named(model, table, key, value, tmp_path):
+    model.save(path := tmp_path / "a.rnn")
+    content = json.loads(path.read_text())
+    content.get(table, content)[key] = value
+    path.write_text(json.dumps(content))
+    with pytest.raises(FileError, match=rf"is damaged: .*\b{key}\b"):
+        rnngen.load(path)
+
+
+def test_unknown_keys_are_ignored_at_every_level(model, tmp_path):
+    model.save(path := tmp_path / "a.rnn")
+    text, content = path.read_text(), json.loads(path.read_text())
+    for table in (content, *(content[key] for key in ("inputs", "outputs", "prior", "training"))):
+        table["later"] = [{"x": None}]
+    path.write_text(json.dumps(content))
+    rnngen.load(path).save(path)
+    assert path.read_text() == text
+
+
+def test_predicting_from_a_file_needs_no_heavy_import(model, tmp_path):
+    model.save(tmp_path / "a.rnn")
+    model.predict(U, U[:5])  # builds the kernels
+    code = "import sys, rnngen; rnngen.load(sys.argv[1]).predict([1] * 100, [2] * 5); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.rnn"], text=True).split()
+    assert "rnngen.model" in loaded
+    assert not {"sympy", "jinja2", "matplotlib", "scipy", "rnngen.export", "rnngen.fitting"} & set(loaded)
 
 
 @pytest.mark.parametrize(

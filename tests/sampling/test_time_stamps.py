@@ -307,6 +307,11 @@ def test_every_kind_of_frame_brings_its_time(tank, log):
     assert_array_equal(rnngen.fit(tank, dated[["when", "pump"]], dated["level"], starts=1).w, model.w)
 
 
+def test_one_frame_may_be_both_u_and_y(tank, log):
+    model, gapped = fit(tank, log), log.drop(log.index[100:103])
+    assert_array_equal(model.predict(gapped, gapped), model.predict(gapped, gapped.copy()))
+
+
 def test_outputs_must_have_the_stamps_of_their_inputs(tank, log):
     with pytest.raises(DataError, match="not those of the inputs' rows"):
         rnngen.fit(tank, log["pump"][:-5], log["level"][5:])
