@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from rnngen.bridges.casadi_maths import Value, ca, guarded, guarded_product, plain
-from rnngen.fitting.model import Model
 from rnngen.ir.index import Index
 from rnngen.ir.node import WEIGHTS, Node, Op, walk
 from rnngen.ir.step import INPUT, translate
+from rnngen.system import System
 
 
-def to_casadi(model: Model) -> Any:
+def to_casadi(model: System) -> Any:
     spec, inputs, outputs = model.spec, model.input_scaling, model.output_scaling
     step = translate(spec, free_run=True)
     state, u = ca.MX.sym("state", spec.n_state), ca.MX.sym("u", spec.n_inputs)

@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     spec = options.load_spec(arguments)
 
-    from rnngen.derive.listing.page import page
     from rnngen.derive.listing.notation import LATEX, TEXT
+    from rnngen.derive.listing.page import page
 
     print(page(spec, LATEX if arguments.format == "latex" else TEXT), end="")
     return 0

@@ -62,7 +62,12 @@ class Body:
 
     def has(self, node: Node) -> bool:
         literal = node.op is Op.CONSTANT and node.size == 1
-        return literal or node in self.places or node in self.variables or bool(self.weights and not node.varying)
+        return (
+            literal
+            or node in self.places
+            or node in self.variables
+            or bool(self.weights and not node.varying)
+        )
 
     def place(self, node: Node) -> Place:
         if self.weights and not node.varying:
@@ -107,7 +112,9 @@ class Body:
 
     def variable(self, node: Node, value: Expression, mutable: bool = False) -> Expression:
         """Declares the single element `node`."""
-        symbol = tree.Symbol(Type.VEC, self.locals.fresh(self.names.stem(node), "k" if node.varying else "value"))
+        symbol = tree.Symbol(
+            Type.VEC, self.locals.fresh(self.names.stem(node), "k" if node.varying else "value")
+        )
         self.add(tree.Declaration(symbol, value, mutable))
         self.variables[node] = symbol
         return symbol

@@ -144,7 +144,11 @@ def _elementwise(
         named = node in body.names.captions and node not in places
         if size == 1 and (named or node in kept or uses[node] > 1 or operations > _MOST_OPERATIONS):
             value = body.variable(node, value)
-        elif named or (operations and uses[node] + (node in places) > 1) or (uses[node] and operations > _MOST_OPERATIONS):
+        elif (
+            named
+            or (operations and uses[node] + (node in places) > 1)
+            or (uses[node] and operations > _MOST_OPERATIONS)
+        ):
             symbol = tree.Symbol(Type.VEC, body.locals.fresh(body.names.stem(node), "i"))
             add(tree.Declaration(symbol, value))
             value = symbol

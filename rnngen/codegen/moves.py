@@ -40,14 +40,18 @@ def _nest(body: Body, node: Node, index: Index, shortest_run: int) -> _Nest:
     if index.axes is None:
         name, j = body.locals.fresh(body.names.stem(node), "order"), Symbol(Type.INT, "j")
         body.add(tree.ConstantArray(name, [[*map(str, index.positions)]], len(index), element=Type.INT))
-        return _Nest([tree.Loop(j, len(index))], tree.Operation(Type.INT, "[]", (tree.pointer(name), j)), j, 1)
+        return _Nest(
+            [tree.Loop(j, len(index))], tree.Operation(Type.INT, "[]", (tree.pointer(name), j)), j, 1
+        )
     axes = list(index.axes)
     run = axes.pop()[0] if axes and axes[-1][1] == 1 and axes[-1][0] >= shortest_run else 1
     nest, inner = _Nest([], index.start, 0, run), len(index)
     for depth, (length, stride) in enumerate(axes):
         inner //= length
         j = Symbol(Type.INT, f"j{depth}" if len(axes) > 1 else "j")
-        nest = _Nest([*nest.loops, tree.Loop(j, length)], j * stride + nest.position, nest.count + j * inner, run)
+        nest = _Nest(
+            [*nest.loops, tree.Loop(j, length)], j * stride + nest.position, nest.count + j * inner, run
+        )
     return nest
 
 
@@ -98,7 +102,9 @@ def _sum(body: Body, node: Node) -> None:
     total = body.variable(node, body.literal(0), mutable=True)
     long = [part for part in node.args if part.size > 1]
     for part in long:
-        body.add(body.loop(part.size, [tree.Assignment(total, body.masked(body.vector(part), part.size), "+=")]))
+        body.add(
+            body.loop(part.size, [tree.Assignment(total, body.masked(body.vector(part), part.size), "+=")])
+        )
     if long and not body.target.wide:
         body.add(tree.Assignment(total, tree.call("v_sum", total, returns=Type.VEC)))
     body.add(*(tree.Assignment(total, body.element(part), "+=") for part in node.args if part.size == 1))

@@ -23,7 +23,14 @@ from rnngen.ir.sweep import Sweep
 _LONGEST_EQUATION, _LONGEST_STEM = 200, 32
 _ROLES = {
     **dict.fromkeys((FORWARD, WEIGHTS, INPUT), ""),
-    **{DIRECTION: "V", TANGENT: "Psi", BACKWARD: "delta", CURVATURE: "Psi delta", GAUSS: "gamma", LOCAL: "slope by"},
+    **{
+        DIRECTION: "V",
+        TANGENT: "Psi",
+        BACKWARD: "delta",
+        CURVATURE: "Psi delta",
+        GAUSS: "gamma",
+        LOCAL: "slope by",
+    },
 }
 _JOINTS = {"mul": "times", "guard": "times", "add": "plus", "sub": "minus", "div": "over"}
 
@@ -46,10 +53,14 @@ def equation_text(listed: ListedEquation) -> str:
     return textwrap.shorten(equation, _LONGEST_EQUATION, placeholder=" ...")
 
 
-def captions_of(sweeps: Sequence[Sweep], listing: Iterable[ListedEquation] | None = None) -> dict[Node, Caption]:
+def captions_of(
+    sweeps: Sequence[Sweep], listing: Iterable[ListedEquation] | None = None
+) -> dict[Node, Caption]:
     """The sweeps' signals, with the equations of `listing` or else the spec's. A node's first name is its own."""
     equations, spec = {}, sweeps[0].step.spec
-    names = {node: in_role(s.name, name) for s in sweeps[::-1] for name, node in reversed([*s.signals.items()])}
+    names = {
+        node: in_role(s.name, name) for s in sweeps[::-1] for name, node in reversed([*s.signals.items()])
+    }
     if listing is None:
         equations = {sweeps[0].signals[e.name]: f"{e.name} = {e.text}" for e in reversed(spec.equations)}
     for listed in listing or ():
@@ -69,9 +80,13 @@ class Identifiers:
 
     def fresh(self, stem: str, role: str, owner: str = "") -> str:
         """`owner` goes in front if another has the plain name."""
-        spelled = "".join(c if c.isascii() else f" {unicodedata.name(c, 'x').split()[-1].lower()} " for c in stem)
+        spelled = "".join(
+            c if c.isascii() else f" {unicodedata.name(c, 'x').split()[-1].lower()} " for c in stem
+        )
         words = re.findall("[A-Za-z0-9]+", spelled.replace("(k+1)", " next"))
-        stem = "_".join(words if words and words[0][0].isalpha() else ["x", *words])[:_LONGEST_STEM].rstrip("_")
+        stem = "_".join(words if words and words[0][0].isalpha() else ["x", *words])[:_LONGEST_STEM].rstrip(
+            "_"
+        )
         if owner and self._owners.get(f"{stem}_{role}", owner) != owner:
             stem = f"{owner}_{stem}"
         name = f"{stem}_{role}"

@@ -26,7 +26,9 @@ class Place:
     def at(self, step: Integer) -> Place:
         """What this would be if the step were `step`."""
         assert isinstance(self.pointer, tree.FunctionCall)
-        return replace(self, pointer=replace(self.pointer, operands=(self.pointer.operands[0] - STEP + step,)))
+        return replace(
+            self, pointer=replace(self.pointer, operands=(self.pointer.operands[0] - STEP + step,))
+        )
 
     def address(self, element: Integer = 0) -> Expression:
         return self.pointer + reals(element + self.offset, self.wide)

@@ -15,7 +15,15 @@ from rnngen.codegen.tree import Expression, Integer, Statement, Type
 
 _WIDTH, _INDENT = 120, "    "
 _ANY, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(6)
-_BINDINGS = {"&": _ANY, "==": _COMPARISON, ">=": _COMPARISON, "+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT}
+_BINDINGS = {
+    "&": _ANY,
+    "==": _COMPARISON,
+    ">=": _COMPARISON,
+    "+": _SUM,
+    "-": _SUM,
+    "*": _PRODUCT,
+    "/": _PRODUCT,
+}
 
 
 def c_text(code: Integer | Statement | tree.Function | Sequence[Statement], depth: int = 0) -> str:
@@ -63,7 +71,9 @@ def _lines(statement: Statement, indent: str) -> Iterator[str]:
         case tree.Comment():
             yield f"{indent}/* {comment(statement.text)} */"
         case tree.Declaration(symbol, value, mutable):
-            yield _wrapped(f"{_declarator(symbol, '' if mutable else 'const')} = {_expression(value)};", indent)
+            yield _wrapped(
+                f"{_declarator(symbol, '' if mutable else 'const')} = {_expression(value)};", indent
+            )
         case tree.Initializer(array, extent, values):
             listed = ", ".join(map(_expression, values))
             yield _wrapped(f"const real {array.name}[{_expression(extent)}] = {{{listed}}};", indent)
@@ -77,7 +87,11 @@ def _wrapped(code: str, indent: str) -> str:
     """Breaks a long line after the last comma or plus that fits, among those in the fewest brackets."""
     lines, margin = [], indent
     while len(margin) + len(code) > _WIDTH:
-        ends = [gap.end() for gap in re.finditer(r"[,+] ", code[: _WIDTH - len(margin)]) if gap.end() > _WIDTH // 4]
+        ends = [
+            gap.end()
+            for gap in re.finditer(r"[,+] ", code[: _WIDTH - len(margin)])
+            if gap.end() > _WIDTH // 4
+        ]
         if not ends:
             break
         end = min(reversed(ends), key=lambda end: code.count("(", 0, end) - code.count(")", 0, end))
@@ -148,7 +162,12 @@ def _spelled(code: Integer) -> tuple[str, int]:
 
 def _affine(code: tree.Affine) -> tuple[str, int]:
     terms = [
-        (factor < 0, _expression(term, _PRODUCT) if abs(factor) == 1 else f"{abs(factor)} * {_expression(term, _PRODUCT)}")
+        (
+            factor < 0,
+            _expression(term, _PRODUCT)
+            if abs(factor) == 1
+            else f"{abs(factor)} * {_expression(term, _PRODUCT)}",
+        )
         for term, factor in code.terms
     ]
     terms += [(code.constant < 0, str(abs(code.constant)))] * bool(code.constant or not terms)

@@ -35,7 +35,12 @@ _FEWEST_TURNED = 24
 
 def runs_packed(node: Node, target: CodeTarget) -> bool:
     """Whether a step's product goes to `matvec`. A few long rows are faster as dot products."""
-    if node.op is not Op.PRODUCT or node.args[0].varying or not node.varying or target.weights is Weights.LIVE:
+    if (
+        node.op is not Op.PRODUCT
+        or node.args[0].varying
+        or not node.varying
+        or target.weights is Weights.LIVE
+    ):
         return False
     m, k, n = node.dims
     return n == 1 and (target.wide or not (m == 1 or (m <= 4 and k >= 16 * m)))
@@ -81,7 +86,9 @@ def emit(body: Body, node: Node) -> None:
         a, b = body.place(left).address(), body.place(right).address()
         body.add(tree.call("multiply", body.result(node).address(), n, a, k, 1, b, n, m, k, n, 0))
     elif m == 1 and live and k <= _LONGEST_LIVE_ROW:
-        body.variable(node, _sum_of_products([(body.element(left, j), body.element(right, j)) for j in range(k)], 2))
+        body.variable(
+            node, _sum_of_products([(body.element(left, j), body.element(right, j)) for j in range(k)], 2)
+        )
     elif m == 1:
         a, x = body.place(left).address(), body.place(right).address()
         body.variable(node, tree.call("dot", a, x, k, returns=Type.VEC))
@@ -120,15 +127,23 @@ def _matvec(body: Body, node: Node) -> None:
     arrays |= {"addend": addend[0]} if addend else {}
     large = m * k * (64 if target.wide else target.itemsize) >= _SMALLEST_OUTLINED_BYTES[target.past]
 
-    def matvec(y: Expression, matrix: Expression, x: Expression, addend: Expression = tree.NULL) -> tree.FunctionCall:
-        return tree.call("matvec", y, matrix, x, addend, Symbol(Type.INT, adds), m, k, height, TURN if large else 0)
+    def matvec(
+        y: Expression, matrix: Expression, x: Expression, addend: Expression = tree.NULL
+    ) -> tree.FunctionCall:
+        return tree.call(
+            "matvec", y, matrix, x, addend, Symbol(Type.INT, adds), m, k, height, TURN if large else 0
+        )
 
     turn = tree.conditional(STEP, "&", 1, 1, 0) if target.past is Past.TAPE else TURN
     body.add(_outlined(body, node, matvec, arrays, turn) if large else matvec(**arrays))
 
 
 def _outlined(
-    body: Body, node: Node, kernel: Callable[..., tree.FunctionCall], arrays: dict[str, Expression], turn: Integer = 0
+    body: Body,
+    node: Node,
+    kernel: Callable[..., tree.FunctionCall],
+    arrays: dict[str, Expression],
+    turn: Integer = 0,
 ) -> Statement:
     """A call of a function of its own: in a larger one, other values would take the registers of the sums."""
     parameters = [tree.pointer(name, writable=not position) for position, name in enumerate(arrays)]
@@ -144,7 +159,22 @@ def _values_times_tangents(body: Body, node: Node) -> None:
     source, start, down, across = strided(left, m, k)
     matrix, x, y = body.place(source).shifted(start), body.place(right), body.result(node)
     if m * k > _LARGEST_WRITTEN_OUT or not body.target.is_short(max(m, k)):
-        body.add(tree.call("multiply", y.address(), LANES, matrix.address(), down, across, x.address(), LANES, m, k, LANES, 0))
+        body.add(
+            tree.call(
+                "multiply",
+                y.address(),
+                LANES,
+                matrix.address(),
+                down,
+                across,
+                x.address(),
+                LANES,
+                m,
+                k,
+                LANES,
+                0,
+            )
+        )
         return
     terms = [(matrix.get(ELEMENT * down + j * across), x.get(j)) for j in range(k)]
     # A few long rows alone would leave the multipliers idle.

@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import re
 
-_DEFINITION = re.compile(r"^(?:#define (\w+)|(?:NO)?INLINE [\w *]*?(\w+)\(|typedef [^\n]*?(\w+)(?:;| __attr))", re.MULTILINE)
+_DEFINITION = re.compile(
+    r"^(?:#define (\w+)|(?:NO)?INLINE [\w *]*?(\w+)\(|typedef [^\n]*?(\w+)(?:;| __attr))", re.MULTILINE
+)
 _ENUM = re.compile(r"^enum \{([\w, ]*)\};", re.MULTILINE)
 # A public function, or what acts on the whole file.
-_NEEDED = re.compile(r"^(?:(?!INLINE|NOINLINE|static|typedef|enum)\w.*\(|#include|#pragma \w+ diagnostic)", re.MULTILINE)
+_NEEDED = re.compile(
+    r"^(?:(?!INLINE|NOINLINE|static|typedef|enum)\w.*\(|#include|#pragma \w+ diagnostic)", re.MULTILINE
+)
 
 
 def pruned(text: str) -> str:

@@ -43,7 +43,9 @@ def _with_line_numbers(text: str) -> str:
         start = text.rindex("\n\n", 0, text.index(f" void {mark[1]}("))
         return f"{text.count(chr(10), 0, start) + 3:>4}"
 
-    return re.sub(r"^ \*     line @LINE (\w+)@", lambda mark: f" *     line {line(mark)}", text, flags=re.MULTILINE)
+    return re.sub(
+        r"^ \*     line @LINE (\w+)@", lambda mark: f" *     line {line(mark)}", text, flags=re.MULTILINE
+    )
 
 
 @cache

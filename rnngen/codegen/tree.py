@@ -164,7 +164,11 @@ class Function:
         return call(self.name, *(arguments.get(parameter.name, parameter) for parameter in self.parameters))
 
 
-LANES, NULL, REAL_BYTES = Symbol(Type.INT, "LANES"), Symbol(Type.POINTER, "NULL"), Symbol(Type.INT, "sizeof(real)")
+LANES, NULL, REAL_BYTES = (
+    Symbol(Type.INT, "LANES"),
+    Symbol(Type.POINTER, "NULL"),
+    Symbol(Type.INT, "sizeof(real)"),
+)
 # The loop variables: over a signal's elements, and over a block's steps.
 ELEMENT, STEP, STEPS = Symbol(Type.INT, "i"), Symbol(Type.INDEX, "k"), Symbol(Type.INDEX, "steps")
 
@@ -190,7 +194,11 @@ def splat(value: Expression) -> Expression:
 
 def first_lane(value: Expression) -> Expression:
     assert value.type is Type.VEC
-    if isinstance(value, FunctionCall) and value.name == "v_splat" and isinstance(value.operands[0], Expression):
+    if (
+        isinstance(value, FunctionCall)
+        and value.name == "v_splat"
+        and isinstance(value.operands[0], Expression)
+    ):
         return value.operands[0]
     return call("v_first", value, returns=Type.REAL)
 

@@ -26,7 +26,9 @@ class Variant:
 
     @property
     def target(self) -> CodeTarget:
-        return CodeTarget(self.dtype, Lanes.SEQUENCES if self.batch else Lanes.UNITS, Weights.PREPARED, Past.TAPE)
+        return CodeTarget(
+            self.dtype, Lanes.SEQUENCES if self.batch else Lanes.UNITS, Weights.PREPARED, Past.TAPE
+        )
 
 
 @dataclass(frozen=True)

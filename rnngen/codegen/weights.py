@@ -62,7 +62,9 @@ class ConstantWeights:
         """A vector load may start at any of its elements."""
         values = self._value(node)
         if (key := (values.tobytes(), 0)) not in self._arrays:
-            array = constant_array(self._names.fresh(self._names.stem(node), "weights"), values, self._target.dtype)
+            array = constant_array(
+                self._names.fresh(self._names.stem(node), "weights"), values, self._target.dtype
+            )
             self._arrays[key] = replace(array, extent=tree.LANES + (array.count - 1))
         return Place(tree.pointer(self._arrays[key].name, writable=False))
 
@@ -79,7 +81,9 @@ class ConstantWeights:
             ]
             name = self._names.fresh(self._names.stem(matrix), "packed")
             about = f"{rows} x {columns}, in bands of up to {height} rows, each column by column"
-            self._arrays[key] = ConstantArray(name, lines, values.size, whole_vectors(rows) * columns, about=about)
+            self._arrays[key] = ConstantArray(
+                name, lines, values.size, whole_vectors(rows) * columns, about=about
+            )
         return Place(tree.pointer(self._arrays[key].name, writable=False)), height
 
     def _value(self, node: Node) -> Array:

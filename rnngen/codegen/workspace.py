@@ -79,7 +79,9 @@ class Region:
         self.constants.append((self.size, self.end))
 
     def _row_macro(self, stem: str) -> Expression:
-        return tree.FunctionCall(Type.POINTER, self._names.fresh(stem, "at", self._owner), (STEP,), self.base.name)
+        return tree.FunctionCall(
+            Type.POINTER, self._names.fresh(stem, "at", self._owner), (STEP,), self.base.name
+        )
 
     def _define(self, place: Place, offset: Integer, depth: int) -> None:
         self.macros.append((place.pointer, self.base + offset + (_ANY_STEP + depth) * place.stride))
@@ -110,7 +112,9 @@ class Temporaries:
             if self.cleared:
                 add(tree.call("clear_tail", array, size))
         elif self.region:
-            add(tree.Declaration(array, self.region.base + self.region.reserve(name, room(reals(size, wide)))))
+            add(
+                tree.Declaration(array, self.region.base + self.region.reserve(name, room(reals(size, wide))))
+            )
         else:
             add(tree.Declaration(array, tree.pointer("scratch") + self.scratch))
             lanes = self.target.most_lanes

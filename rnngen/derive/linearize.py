@@ -54,8 +54,9 @@ def linearize(sweeps: Sequence[Sweep], along: Direction, names: Sequence[str]) -
     psi = _Psi(of_leaf, sweeps[0].step.needs_guards)
     return [
         replace(
-            replace(sweep, writes=tuple(w for w in sweep.writes if (sweep.name, w.memory.name) in reached))
-            .mapped(psi),
+            replace(
+                sweep, writes=tuple(w for w in sweep.writes if (sweep.name, w.memory.name) in reached)
+            ).mapped(psi),
             name=renamed[sweep.name],
             memories=tuple(memory for memory in sweep.memories if (sweep.name, memory.name) in reached),
             signals={name: psi(node) for name, node in sweep.signals.items()},
@@ -75,7 +76,9 @@ def _reached_memories(sweeps: Sequence[Sweep], along: Direction) -> set[tuple[st
     while True:
         moving = dependents(
             (value for _, value in writes),
-            lambda node: node in along.sources or (node.op is Op.WINDOW and (node.name, node.label) in reached),
+            lambda node: (
+                node in along.sources or (node.op is Op.WINDOW and (node.name, node.label) in reached)
+            ),
         )
         if not (more := {memory for memory, value in writes if value in moving} - reached):
             return reached

@@ -30,7 +30,9 @@ def derive(step: Step, kernels: Collection[str], along: Direction | None = None)
 
     sweeps = [forward := forward_sweep(step)]
     if {"gradient", "hvp", "gnvp"} & set(kernels):
-        sweeps.append(backward := transpose(tangent_of(step.loss), build.constant(1, step.loss.size), BACKWARD))
+        sweeps.append(
+            backward := transpose(tangent_of(step.loss), build.constant(1, step.loss.size), BACKWARD)
+        )
     if {"gnvp", "jacobian"} & set(kernels):
         residuals = tangent_of(step.residuals)
         assert residuals.output

@@ -1,6 +1,4 @@
-"""`export`: takes a model; writes its C, a self-test and a CMake file, and gives a report."""
-
-from __future__ import annotations
+"""`export`, which writes a model's C, its self-test and a CMake file."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,19 +13,19 @@ from rnngen.export.names import check_name
 from rnngen.export.reference import STEPS, Reference
 from rnngen.export.report import Drift, Report, costs
 from rnngen.export.source import MARK, Sources
-from rnngen.fitting.model import FLOAT64, Model
-from rnngen.fitting.probe import probe
 from rnngen.labels import by_name
+from rnngen.learning.probe import probe
 from rnngen.optim import options as checked
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array
+from rnngen.system import FLOAT64, System
 
 _TEMPLATES = {".c": "model.c.j2", ".h": "model.h.j2", "_selftest.c": "selftest.c.j2", ".cmake": "cmake.j2"}
 _DRIFT_STEPS, _FEWEST_DRIFT_STEPS, _DRIFT_OPERATIONS = 100_000, 1000, 10**10
 
 
 def export(
-    model: Model,
+    model: System,
     folder: files.PathLike,
     name: str | None = None,
     dtype: Any = None,
@@ -70,7 +68,7 @@ def export(
     return replace(needs, files=tuple(paths), drift=drift, notes=tuple(notes))
 
 
-def _typical_inputs(model: Model, u: Any) -> Array:
+def _typical_inputs(model: System, u: Any) -> Array:
     inputs = arrays.sequences(by_name(u, model.input_names, "u"), model.network.n_inputs, FLOAT64, "u")
     inputs.require(np.isfinite(inputs.rows), "u", "inputs must be finite")
     if not len(inputs.rows):
@@ -78,7 +76,7 @@ def _typical_inputs(model: Model, u: Any) -> Array:
     return model.input_scaling.to_inner(inputs.rows)
 
 
-def _drift(model: Model, steps: int, given: Array | None, notes: list[str]) -> Drift | None:
+def _drift(model: System, steps: int, given: Array | None, notes: list[str]) -> Drift | None:
     try:
         drift = measure_drift(model, model.input_scaling.to_physical(probe(model, steps, given)))
     except BuildError as error:

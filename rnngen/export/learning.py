@@ -1,25 +1,22 @@
-"""Takes a model and a learner's options; gives what the exported learner is made of and starts from."""
-
-from __future__ import annotations
+"""The settings and first values of an exported learner."""
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rnngen.adaptive.defaults import trained_options
-from rnngen.adaptive.memory import first_values
-from rnngen.adaptive.settings import Settings, settle
-from rnngen.codegen.learner.variant import LearnerVariant, weight_offsets
 from rnngen.codegen.learner.source import learner_context
+from rnngen.codegen.learner.variant import LearnerVariant, weight_offsets
 from rnngen.codegen.weights import constant_array
+from rnngen.learning.defaults import staggers
+from rnngen.learning.native import first_values
+from rnngen.learning.settings import Settings, resolve_settings
+from rnngen.learning.tuning import trained_options
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights
 from rnngen.spec.model import Spec
-
-if TYPE_CHECKING:
-    from rnngen.fitting.model import Model
+from rnngen.system import System
 
 
 class _Staggered(Settings):
@@ -33,15 +30,13 @@ class Learning:
     """`u` holds typical inputs in the network's units, if they are known."""
 
     def __init__(
-        self, model: Model, dtype: str, method: str, options: Mapping[str, Any], u: Array | None
+        self, model: System, dtype: str, method: str, options: Mapping[str, Any], u: Array | None
     ) -> None:
         spec, given = model.spec, dict(options)
-        # Process noise for every weight at every sample costs a microcontroller some twenty times the rest.
-        by_default = dtype == "float32" and not given.keys() & {"q", "factored"}
-        staggered = method == "ekf" and given.pop("staggered", by_default)
+        staggered = method == "ekf" and given.pop("staggered", staggers(dtype, given))
         chosen = trained_options(model, method, given, u)
         self.free = free_weights(spec)
-        self.settings = settle(spec, np.dtype(dtype), method, chosen)
+        self.settings = resolve_settings(spec, np.dtype(dtype), method, chosen)
         if staggered and self.settings.options["q"][self.free].any():
             self.settings, chosen = _Staggered(method, self.settings.options), chosen | {"staggered": True}
         self.description = ", ".join([f"it learns by {method}", *map(_setting, chosen, chosen.values())])
@@ -57,17 +52,15 @@ class Learning:
         # Each field of the struct, with how many elements to set. A setting that all share is stored once.
         self.counts = {name: len(values[name]) for name in fields}
         self.settings_tables = {
-            name: constant_array(f"first_{name}", values[name][: 1 if _uniform(values[name]) else None], dtype)
+            name: constant_array(
+                f"first_{name}", values[name][: 1 if len({*values[name]}) == 1 else None], dtype
+            )
             for name in fields
         }
         self.tables = [constant_array("first_weights", model.w, dtype), *self.settings_tables.values()]
         self.tables += [constant_array("first_variances", values["p"], dtype)] if method == "ekf" else []
         offsets = weight_offsets(spec)
         self.spans = [(offsets[p.name], p.size) for p in spec.parameters if p.size]
-
-
-def _uniform(values: Array) -> bool:
-    return bool((values == values[0]).all())
 
 
 def _setting(option: str, value: object) -> str:

@@ -1,31 +1,26 @@
-"""Takes a model; gives the self-test's inputs, and the oracle's answers with a tolerance for each.
+"""The self-test's inputs, and the oracle's answers with a tolerance for each.
 
 A tolerance follows from the model: it is a multiple of how far the answer moves when the weights and inputs
 move by their own rounding. A run ends where that would pass a wrong answer, as it soon does in chaos.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rnngen.bridges.slopes import slopes_at
-from rnngen.errors import DataError
 from rnngen.codegen.tree import ConstantArray
 from rnngen.codegen.weights import constant_array
+from rnngen.errors import DataError
+from rnngen.export.learning import Learning
 from rnngen.export.recursion import learned_outputs
 from rnngen.export.source import FAINT
-from rnngen.fitting.model import Model
 from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
-
-if TYPE_CHECKING:
-    from rnngen.export.learning import Learning
+from rnngen.system import System
 
 STEPS, _LEARNING_STEPS, _FREE_STEPS = 80, 32, 8
 _TRIALS, _MARGIN = 2, 100
@@ -46,7 +41,7 @@ class Reference:
     """`u` is in the network's units. `checks` and `signals` are in physical units."""
 
     def __init__(
-        self, model: Model, dtype: str, u: Array, targets: bool, jacobians: bool, learning: Learning | None
+        self, model: System, dtype: str, u: Array, targets: bool, jacobians: bool, learning: Learning | None
     ) -> None:
         self._model, self._dtype, self._epsilon = model, dtype, float(np.finfo(dtype).eps)
         self._faint = FAINT[dtype, model.spec.physical]
@@ -59,7 +54,7 @@ class Reference:
         with suppress(DataError):
             moved = (np.arange(model.spec.n_state) * 37 % 64 + 1) / 256
             self.checks["history"] = self._outputs(
-                "history", lambda m, u: _simulate(Model(m.network, m.w, state=m.state + moved), u)
+                "history", lambda m, u: _simulate(replace(m, state=m.state + moved), u)
             )
         if targets or learning:
             y, physical = self._targets()
@@ -86,7 +81,7 @@ class Reference:
         y.flat[6::11] = np.nan
         return self._rounded(y, scaling.to_physical, scaling.to_inner)
 
-    def _nearby(self) -> Iterator[tuple[Model, Array]]:
+    def _nearby(self) -> Iterator[tuple[System, Array]]:
         """The model and the inputs in float64: first as they are, then moved by a rounding."""
         model, random = self._model, np.random.default_rng(0)
         network = Network(model.spec, np.dtype(np.float64))
@@ -95,9 +90,9 @@ class Reference:
                 x.astype(np.float64) * (1 + size * random.choice([-1.0, 1.0], x.shape))
                 for x in (model.w, model.state, self._u)
             )
-            yield Model(network, w, state=state), u
+            yield replace(model, network=network, w=w, state=state), u
 
-    def _outputs(self, name: str, run: Callable[[Model, Array], Array]) -> Check:
+    def _outputs(self, name: str, run: Callable[[System, Array], Array]) -> Check:
         exact, *others = (run(model, u) for model, u in self._nearby())
         scaling = self._model.output_scaling
         with np.errstate(all="ignore"):
@@ -160,11 +155,11 @@ class Reference:
         )
 
 
-def _simulate(model: Model, u: Array, y: Array | None = None) -> Array:
+def _simulate(model: System, u: Array, y: Array | None = None) -> Array:
     return Problem(model.spec, u, y, state=model.state).simulate(model.w).outputs
 
 
-def _linearised(model: Model, u: Array, at: int) -> Array:
+def _linearised(model: System, u: Array, at: int) -> Array:
     """[A B; C D] after `at` steps."""
     state = Problem(model.spec, u[:at], state=model.state).simulate(model.w).state[0] if at else model.state
     slopes = slopes_at(model, state, u[at])

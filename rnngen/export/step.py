@@ -19,7 +19,6 @@ from rnngen.codegen.weights import ConstantWeights
 from rnngen.codegen.workspace import Temporaries
 from rnngen.derive.linearize import INPUT_DIRECTION
 from rnngen.derive.recursions import state_space
-
 from rnngen.ir.evaluate import Array
 from rnngen.ir.node import Node, Op, dependents, walk
 from rnngen.ir.step import INPUT, TARGET, translate
@@ -66,17 +65,26 @@ class StepWriter:
         """Leaves the outputs in `y`, and each memory's new value in the state. A learner's weights are in `w`."""
         spec, sweep = self._spec, self._plain if learned else self._lowered
         assert sweep.output
-        arrays = {INPUT: spec.n_inputs + 1, "y": spec.n_outputs} | ({TARGET: spec.n_outputs} if self.reads_targets else {})
+        arrays = {INPUT: spec.n_inputs + 1, "y": spec.n_outputs} | (
+            {TARGET: spec.n_outputs} if self.reads_targets else {}
+        )
         target = replace(self._target, weights=Weights.LIVE) if learned else self._target
         body, code = self._start(target, walk(sweep.roots), self.state.windows, arrays)
-        stores = [Store(w.value, body.array(body.locals.fresh(w.memory.name, "new"), w.value.size)) for w in sweep.writes]
+        stores = [
+            Store(w.value, body.array(body.locals.fresh(w.memory.name, "new"), w.value.size))
+            for w in sweep.writes
+        ]
         output = [Store(sweep.output, Place(tree.pointer("y")))]
         # The next step waits for the state and not for the outputs, so they come last if they can.
         values = {write.value for write in sweep.writes if write.value.op is Op.MAP}
         earlier = {node for node in walk(write.value for write in sweep.writes) if node.varying} - values
         read_out = walk([sweep.output], stop=values.__contains__)
         last = not any(node.op is Op.WINDOW or (node.args and node in earlier) for node in read_out)
-        emit(body, stores + output * (not last), needed=[node for node in read_out if node in values and node.varying])
+        emit(
+            body,
+            stores + output * (not last),
+            needed=[node for node in read_out if node in values and node.varying],
+        )
         for write, store in zip(sweep.writes, stores, strict=True):
             body.add(*self.state.advance(write.memory, store.place))
         emit(body, output * last)
@@ -98,7 +106,9 @@ class StepWriter:
         seeds |= {x: seed.shifted(spec.n_state + x.dims[0]) for x in nodes if x.name == INPUT_DIRECTION}
         known = FlatState([forward], Place(tree.pointer("x"))).windows(nodes) | seeds
         arrays = {INPUT: spec.n_inputs + 1, "x": spec.n_state + 1, "seed": spec.n_state + spec.n_inputs + 1}
-        body, code = self._start(target, nodes, known, arrays | {"values": values.size, "slopes": slopes.size})
+        body, code = self._start(
+            target, nodes, known, arrays | {"values": values.size, "slopes": slopes.size}
+        )
         needed = invariants(dependents([slopes], seeds.__contains__), target)
         emit(body, [Store(values, Place(tree.pointer("values")))], needed)
         code.statements = body.take()

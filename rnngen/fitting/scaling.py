@@ -1,6 +1,4 @@
-"""Takes a network and its data; gives the scaling that puts the data where the network can reach it."""
-
-from __future__ import annotations
+"""Chooses the scaling that puts the data where the network can reach it."""
 
 from dataclasses import replace
 
@@ -8,11 +6,11 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.parts import LARGEST, Scaling
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.model import Call, Expr, Name, Spec, Target
+from rnngen.system import LARGEST, Scaling
 
 # The share of a bounded output's range that the targets fill.
 _FILL = 0.8

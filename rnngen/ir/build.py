@@ -153,7 +153,9 @@ def _gather_from_one_part(node: Node, index: Index) -> Node | None:
 def scatter(size: int, parts: Iterable[tuple[Index, Node]]) -> Node:
     merged: dict[Index, Node] = {}
     for index, node in parts:
-        inner = [(index.at(at), part) for at, part in node.parts] if node.is_concatenation else [(index, node)]
+        inner = (
+            [(index.at(at), part) for at, part in node.parts] if node.is_concatenation else [(index, node)]
+        )
         for place, part in inner:
             if not part.equals(0):
                 merged[place] = apply("add", merged[place], part) if place in merged else part

@@ -48,7 +48,11 @@ class Sweep:
         parts = []
         for write in self.writes:
             memory = write.memory
-            older = [build.window(self.name, memory.name, memory.size, 1, memory.depth - 1)] if memory.depth > 1 else []
+            older = (
+                [build.window(self.name, memory.name, memory.size, 1, memory.depth - 1)]
+                if memory.depth > 1
+                else []
+            )
             parts += [*older, write.value]
         return build.concat([*parts, *filter(None, [self.output])])
 

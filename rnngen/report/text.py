@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rnngen.errors import printable
-from rnngen.fitting import Model
+from rnngen.model import Model
 from rnngen.report import tables
 from rnngen.report.scores import Comparison
 

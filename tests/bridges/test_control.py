@@ -11,7 +11,7 @@ from scipy import signal
 
 import rnngen
 from rnngen import spec as specs
-from rnngen.fitting.parts import Scaling
+from rnngen.model import Scaling
 from tests.support.paths import EXAMPLES
 from tests.support.random_specs import random_spec
 

@@ -6,13 +6,13 @@ import subprocess
 
 import numpy as np
 import pytest
-
 from rnngen.codegen.captions import captions_of
+
 from rnngen.derive.listing.equations import list_equations
-from rnngen.derive.listing.page import page
-from rnngen.derive.recursions import derive
 from rnngen.derive.listing.formula import ROLES, Formula, form, number
 from rnngen.derive.listing.notation import LATEX, TEXT
+from rnngen.derive.listing.page import page
+from rnngen.derive.recursions import derive
 from rnngen.ir.step import translate
 from rnngen.oracle import Problem
 from rnngen.oracle.interpreter import spans

@@ -10,9 +10,9 @@ from rnngen import Error, Learner, Network, load
 from rnngen import spec as specs
 from rnngen.codegen.kernels.source import generate
 from rnngen.codegen.variant import KERNELS, Variant
+from rnngen.derive.listing.notation import LATEX
 from rnngen.derive.listing.page import page
 from rnngen.derive.recursions import derive
-from rnngen.derive.listing.notation import LATEX
 from rnngen.ir.step import translate
 from rnngen.oracle import Problem
 from rnngen.spec.graph import operands_of, topological_order

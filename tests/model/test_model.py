@@ -2,13 +2,15 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import rnngen
 from rnngen.errors import DataError, FileError, OptionError
-from rnngen.fitting import Scaling, StatePrior, Training, modelfile
+from rnngen.model import Scaling, StatePrior, Training, file
 from tests.support.paths import FIXTURES
 
 MINIMAL = (FIXTURES / "format1" / "minimal.rnn").read_text()
@@ -94,6 +96,45 @@ def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("table", "key", "value"),
+    [
+        (None, "weights", [[1], 2]),
+        (None, "sizes", []),
+        ("inputs", "scale", 2),
+        ("prior", "noise", [10**400]),
+        ("training", "search", [[{}]]),
+        ("training", "rmse", [1, 2]),
+    ],
+)
+def test_a_damaged_entry_is_named(model, table, key, value, tmp_path):
+    model.save(path := tmp_path / "a.rnn")
+    content = json.loads(path.read_text())
+    content.get(table, content)[key] = value
+    path.write_text(json.dumps(content))
+    with pytest.raises(FileError, match=rf"is damaged: .*\b{key}\b"):
+        rnngen.load(path)
+
+
+def test_unknown_keys_are_ignored_at_every_level(model, tmp_path):
+    model.save(path := tmp_path / "a.rnn")
+    text, content = path.read_text(), json.loads(path.read_text())
+    for table in (content, *(content[key] for key in ("inputs", "outputs", "prior", "training"))):
+        table["later"] = [{"x": None}]
+    path.write_text(json.dumps(content))
+    rnngen.load(path).save(path)
+    assert path.read_text() == text
+
+
+def test_predicting_from_a_file_needs_no_heavy_import(model, tmp_path):
+    model.save(tmp_path / "a.rnn")
+    model.predict(U, U[:5])  # builds the kernels
+    code = "import sys, rnngen; rnngen.load(sys.argv[1]).predict([1] * 100, [2] * 5); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.rnn"], text=True).split()
+    assert "rnngen.model" in loaded
+    assert not {"sympy", "jinja2", "matplotlib", "scipy", "rnngen.export", "rnngen.fitting"} & set(loaded)
+
+
+@pytest.mark.parametrize(
     ("text", "words"),
     [
         (MINIMAL[:-30], "cut short"),
@@ -107,9 +148,9 @@ def test_any_damaged_entry_is_a_file_error_or_harmless(model, tmp_path):
     ids=range(7),
 )
 def test_other_files_are_refused(text, words, tmp_path, monkeypatch):
-    monkeypatch.setattr(modelfile, "MOST_BYTES", 10_000)
-    monkeypatch.setattr(modelfile, "MOST_NUMBERS", 1000)
-    monkeypatch.setattr(modelfile, "MOST_MARKS", 6000)
+    monkeypatch.setattr(file, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(file, "MOST_NUMBERS", 1000)
+    monkeypatch.setattr(file, "MOST_MARKS", 6000)
     (tmp_path / "a.rnn").write_text(text)
     with pytest.raises(FileError, match=words):
         rnngen.load(tmp_path / "a.rnn")

@@ -7,7 +7,7 @@ import numpy as np
 
 import rnngen
 from rnngen import spec as specs
-from rnngen.fitting.parts import Scaling
+from rnngen.model import Scaling
 from rnngen.oracle import Problem
 from tests.support.toolchains import find_toolchain, native_flag
 

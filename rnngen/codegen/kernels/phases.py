@@ -52,13 +52,19 @@ class BlockPlan:
 
     def _hoisted_products(self) -> list[Phase]:
         phases: list[Phase] = []
-        ready = {node: place for node, place in self.known.items() if node not in self.own.leaves or node.name != self.own.work.sweep.name}
+        ready = {
+            node: place
+            for node, place in self.known.items()
+            if node not in self.own.leaves or node.name != self.own.work.sweep.name
+        }
         for node in self.own.work.computed:
             if products.runs_hoisted(node, self.target) and len(node.args) == 2 and node.args[1] in ready:
                 vector = {node.args[1]: ready[node.args[1]]}
                 ready[node] = self.own.scratch.slot(self.names.stem(node), node.size, wide=False)
                 loop = tree.Loop(STEP, STEPS, stride=HOISTED_ROWS)
-                phases.append(Phase(self.target, [Store(node, ready[node])], loop, known=vector, rows=HOISTED_ROWS))
+                phases.append(
+                    Phase(self.target, [Store(node, ready[node])], loop, known=vector, rows=HOISTED_ROWS)
+                )
         return phases
 
     def _memory_stores(self) -> list[Store]:
@@ -69,13 +75,23 @@ class BlockPlan:
         for memory in sweep.memories:
             self._carry(memory, clear=memory in adding)
         rows = self.own.memories
-        return [Store(w.value, rows[w.memory.name].at(STEP - w.last), w.memory in adding) for w in sweep.writes]
+        return [
+            Store(w.value, rows[w.memory.name].at(STEP - w.last), w.memory in adding) for w in sweep.writes
+        ]
 
     def _carry(self, memory: Memory, clear: bool) -> None:
         """Moves a memory between the state and the rows at the block's two ends."""
         sweep, wide, depth = self.own.work.sweep, self.target.wide, memory.depth
-        rows, width, whole = self.own.memories[memory.name], reals(memory.size, wide), forward_sweep(sweep.step)
-        state = FlatState([whole], Place(tree.pointer("state"), wide)).row(whole.name, memory.name, depth).address()
+        rows, width, whole = (
+            self.own.memories[memory.name],
+            reals(memory.size, wide),
+            forward_sweep(sweep.step),
+        )
+        state = (
+            FlatState([whole], Place(tree.pointer("state"), wide))
+            .row(whole.name, memory.name, depth)
+            .address()
+        )
         first, last = rows.at(-depth).address(), rows.at(STEPS - depth).address()
         entry, exit_ = (last, first) if sweep.backwards else (first, last)
         # A deeper memory has rows of its own. One of a single lag shares them with other signals.
@@ -93,7 +109,9 @@ class BlockPlan:
                 extent = whole_vectors(total.size, wide)
                 sums = self.own.scratch.array(self.names.stem(terms[0]), "sums", extent, wide)
                 self.opening.append(tree.call("memset", sums.address(), 0, REAL_BYTES * extent))
-                self.closing.append(tree.call("add_sums", self.own.total_places[total].address(), sums.address(), total.size))
+                self.closing.append(
+                    tree.call("add_sums", self.own.total_places[total].address(), sums.address(), total.size)
+                )
                 stores += [Store(term, sums, add=True) for term in terms]
         return stores
 
@@ -121,13 +139,20 @@ def row_phases(own: Storage, target: CodeTarget) -> list[Phase]:
     work, sweep, seed = own.work, own.work.sweep, Place(tree.pointer(SEED))
     known = {}
     for memory in sweep.memories:
-        known[build.window(sweep.name, memory.name, memory.size, 0, 0)], seed = seed, seed.shifted(memory.size)
+        known[build.window(sweep.name, memory.name, memory.size, 0, 0)], seed = (
+            seed,
+            seed.shifted(memory.size),
+        )
     known[build.source(SEED, SEED, 0, sweep.step.residuals.size)] = seed
     slopes = FlatState([sweep], Place(tree.pointer("slopes"), padded=False))
     stores = [Store(w.value, slopes.row(sweep.name, w.memory.name, w.last), add=True) for w in sweep.writes]
     # In rising order, so that each total overwrites what the one before it spilled.
     return [Phase(target, stores, known=known, needed=work.step_roots[len(stores) :])] + [
-        Phase(target, [Store(term, own.total_places[total], add=n > 0)], rows=1 if is_block_product(term) else None)
+        Phase(
+            target,
+            [Store(term, own.total_places[total], add=n > 0)],
+            rows=1 if is_block_product(term) else None,
+        )
         for total in work.totals
         for n, term in enumerate(total.args)
     ]

@@ -56,12 +56,20 @@ class ObjectiveSchedule:
         used = [code for name, code in codes.items() if any(name in names for names in needs.values())]
         read = {name for code in used for name in code.sweep.reads}
         self.sweeps = [
-            ScheduledSweep(c, c.name in read, c.name in read and not c.sweep.variables, _first_state(c.sweep, train_state))
+            ScheduledSweep(
+                c,
+                c.name in read,
+                c.name in read and not c.sweep.variables,
+                _first_state(c.sweep, train_state),
+            )
             for c in used
         ]
         self.rising = [s for s in self.sweeps if not s.code.sweep.backwards]
         self.falling = [s for s in self.sweeps if s.code.sweep.backwards]
-        self.tapes_in_use = {FORWARD, *(parameter.name for code in used for parameter in code.block.parameters)}
+        self.tapes_in_use = {
+            FORWARD,
+            *(parameter.name for code in used for parameter in code.block.parameters),
+        }
         flags = {kernel: [s.flag for s in self.sweeps if s.name in names] for kernel, names in needs.items()}
         self.products = {kernel: " | ".join(runs) for kernel, runs in flags.items() if kernel != "gradient"}
 

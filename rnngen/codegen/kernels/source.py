@@ -35,7 +35,9 @@ _TITLES = TITLES | {SIMULATE: "The outputs alone, for k rising", LOCAL: "One row
 def generate(spec: Spec, variant: Variant, prefix: str) -> Source:
     step, target = translate(spec, variant.complete), variant.target
     parameters = [p for p in spec.parameters if not (variant.free_only and p.fixed)]
-    derived = derive(step, variant.kernels, direction_of(step, [p.name for p in parameters], variant.train_state))
+    derived = derive(
+        step, variant.kernels, direction_of(step, [p.name for p in parameters], variant.train_state)
+    )
     listing = list_equations(derived)
     captions = captions_of([*derived.values()], (line for section in listing.values() for line in section))
     # Both are always lowered, together, so that the outputs and the loss round alike in every file.

@@ -26,7 +26,9 @@ class Storage:
         self.name, self.work = name, work
         self.tape, self.scratch, self.shared, self.totals = self.regions = [
             Region(f"{name}_{part}".upper(), base, names, owner=name)
-            for part, base in dict(tape=name, scratch="scratch", shared="shared", totals=f"{name}_totals").items()
+            for part, base in dict(
+                tape=name, scratch="scratch", shared="shared", totals=f"{name}_totals"
+            ).items()
         ]
         widths = {} if sweep.reads else {INPUT: spec.n_inputs, TARGET: spec.n_outputs, SCALE: spec.n_outputs}
         self.data = {array: self.tape.rows(array, width, wide) for array, width in widths.items()}
@@ -35,7 +37,9 @@ class Storage:
         self.memories: dict[str, Place] = {}
         for memory in sweep.memories:
             stem = in_role(sweep.name, memory.name) + " from later" * sweep.backwards
-            spans_lags = any(x.op is Op.WINDOW and x.label == memory.name and x.size > memory.size for x in leaves)
+            spans_lags = any(
+                x.op is Op.WINDOW and x.label == memory.name and x.size > memory.size for x in leaves
+            )
             self.memories[memory.name] = (
                 self.tape.slot(stem, memory.size, wide)
                 if memory.depth == 1
@@ -45,7 +49,9 @@ class Storage:
         self.extra = [node for node in work.kept if node not in self.kept]
         self.kept |= {node: self.tape.slot(names.stem(node), node.size, wide) for node in self.extra}
 
-        self.leaves = {x: self.data[x.name].shifted(x.dims[0]) for x in leaves if x.op is Op.SOURCE and x.name in widths}
+        self.leaves = {
+            x: self.data[x.name].shifted(x.dims[0]) for x in leaves if x.op is Op.SOURCE and x.name in widths
+        }
         for x in leaves:
             if x.op is Op.WINDOW and x.name == sweep.name:
                 self.leaves[x] = self.memories[x.label].at(STEP - x.dims[1])
@@ -54,7 +60,9 @@ class Storage:
         self.n_totals = 0
         self.total_places: dict[Node, Place] = {}
         for total in work.totals:
-            self.total_places[total] = Place(tree.pointer(f"{name}_totals"), offset=self.n_totals, padded=False)
+            self.total_places[total] = Place(
+                tree.pointer(f"{name}_totals"), offset=self.n_totals, padded=False
+            )
             self.n_totals += total.size
         self.totals.end = room(self.n_totals)
 

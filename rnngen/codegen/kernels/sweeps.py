@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rnngen.codegen import tree
 from rnngen.codegen.body import Body
 from rnngen.codegen.emit import deliver, emit_phase
 from rnngen.codegen.kernels.phases import BlockPlan, row_phases
@@ -43,11 +42,20 @@ class SweepCode:
 
 
 def write_sweep(
-    own: Storage, earlier: Sequence[Storage], leaves: Sequence[Node], target: CodeTarget, names: Names, by_row: bool
+    own: Storage,
+    earlier: Sequence[Storage],
+    leaves: Sequence[Node],
+    target: CodeTarget,
+    names: Names,
+    by_row: bool,
 ) -> SweepCode:
     """`by_row` makes `block` run over the single step k, from a seed that the caller gives."""
     name, result = own.name, own.work.sweep.result
-    fixed = {x: Place(pointer(x.name, False), offset=x.dims[0]) for x in leaves if x.op is Op.SOURCE and not x.varying}
+    fixed = {
+        x: Place(pointer(x.name, False), offset=x.dims[0])
+        for x in leaves
+        if x.op is Op.SOURCE and not x.varying
+    }
     fixed |= {total: place for storage in (*earlier, own) for total, place in storage.total_places.items()}
     prepare, finish = (Body(replace(target, lanes=Lanes.UNITS), names, fixed, own.shared) for _ in range(2))
 
@@ -68,6 +76,13 @@ def write_sweep(
     return SweepCode(
         own,
         Function(f"{name}_prepare", [pointer("shared"), *weights], prepare.statements),
-        Function(f"{name}_{'row' if by_row else 'block'}", parameters, [*plan.opening, *body.statements, *plan.closing], by_row),
-        Function(f"{name}_finish", [pointer("shared"), *weights, *totals, pointer("result")], finish.statements),
+        Function(
+            f"{name}_{'row' if by_row else 'block'}",
+            parameters,
+            [*plan.opening, *body.statements, *plan.closing],
+            by_row,
+        ),
+        Function(
+            f"{name}_finish", [pointer("shared"), *weights, *totals, pointer("result")], finish.statements
+        ),
     )

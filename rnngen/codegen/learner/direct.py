@@ -66,9 +66,7 @@ class Columns:
         zero = build.constant(0, node.size)
         if node.op is Op.SOURCE and node.name == DIRECTION:
             rows = np.arange(node.size, dtype=np.int32)
-            return _Sum(
-                zero, (Entries(rows, rows + node.dims[0], build.constant(1, node.size)),)
-            )
+            return _Sum(zero, (Entries(rows, rows + node.dims[0], build.constant(1, node.size)),))
         sums = [self._sums[arg] for arg in node.args]
         if not any(term.sparse for term in sums):
             return None

@@ -39,7 +39,9 @@ def learner_context(spec: Spec, plan: LearnerVariant) -> dict[str, Any]:
     step, free, offsets = translate(spec), free_count(spec), weight_offsets(spec)
     quantities, outputs = measurements(step) if plan.method == "ekf" else (build.sum_of(step.loss), [])
     results = {"outputs": step.outputs} | ({"residuals": quantities} if outputs else {})
-    code = LearnerStep(*sensitivities(forward_sweep(step, quantities), plan.second_order), results, plan.dtype)
+    code = LearnerStep(
+        *sensitivities(forward_sweep(step, quantities), plan.second_order), results, plan.dtype
+    )
     gains = [offsets[name] + i for name in plan.second_order for i in range(step.signals[name].size)]
 
     columns, moving = padded(free), code.slopes.size

@@ -32,7 +32,10 @@ _COLUMN, _COLUMNS, _FREE = Symbol(Type.INDEX, "weight"), Symbol(Type.INT, "COLUM
 def source_places(spec: Spec, nodes: Sequence[Node]) -> dict[Node, Place]:
     """Each source in the C array of its name, with the weights in a learner's order."""
     offsets, sources = weight_offsets(spec), (node for node in nodes if node.op is Op.SOURCE)
-    return {x: Place(pointer(x.name, False), offset=offsets[x.label] if x.name == WEIGHTS else x.dims[0]) for x in sources}
+    return {
+        x: Place(pointer(x.name, False), offset=offsets[x.label] if x.name == WEIGHTS else x.dims[0])
+        for x in sources
+    }
 
 
 class LearnerStep:
@@ -44,11 +47,18 @@ class LearnerStep:
         spec, target = values[0].step.spec, CodeTarget(dtype, Lanes.UNITS, Weights.LIVE, Past.SHIFT)
         across = replace(target, lanes=Lanes.WEIGHTS)
         self._count = free_count(spec)
-        columns, outputs = Columns(self._count), build.concat([sweep.output for sweep in tangents if sweep.output])
+        columns, outputs = (
+            Columns(self._count),
+            build.concat([sweep.output for sweep in tangents if sweep.output]),
+        )
         captions = captions_of([values[0], tangents[0]])
         tangents = [replace(sweep, output=None).mapped(columns) for sweep in tangents]
         rows = columns(outputs)
-        captions |= {new: Caption(captions[old].name) for old, new in columns.wholes.items() if old in captions and new not in captions}
+        captions |= {
+            new: Caption(captions[old].name)
+            for old, new in columns.wholes.items()
+            if old in captions and new not in captions
+        }
 
         moving = sum(memory.size * memory.depth for sweep in tangents for memory in sweep.memories)
         self.state = FlatState(values, Place(pointer("state")))
@@ -92,7 +102,9 @@ class LearnerStep:
         self.statements = body.statements + advance
         self.uses = tree.names_in(self.statements)
 
-    def _direct_terms(self, body: Body, nodes: Sequence[Node], terms: Sequence[DirectTerm]) -> dict[Node, Place]:
+    def _direct_terms(
+        self, body: Body, nodes: Sequence[Node], terms: Sequence[DirectTerm]
+    ) -> dict[Node, Place]:
         places = {}
         for node in (node for node in nodes if node.name in (OWNER, VALUE)):
             term = terms[int(node.label)]
@@ -114,7 +126,9 @@ class LearnerStep:
         body.add(tree.Initializer(listed, _COLUMNS, elements))
         place = body.array(body.locals.fresh("direct", "k"), node.size)
         vector = tree.call("v_assemble", listed + ELEMENT, returns=Type.VEC)
-        body.add(tree.Loop(ELEMENT, _FREE, [tree.store(place.address(ELEMENT), vector)], 0, LANES, self.pragma))
+        body.add(
+            tree.Loop(ELEMENT, _FREE, [tree.store(place.address(ELEMENT), vector)], 0, LANES, self.pragma)
+        )
         return place
 
 

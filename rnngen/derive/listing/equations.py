@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from rnngen.derive.listing.formula import Formula, Shape
+from rnngen.derive.listing.printer import DelayedSignal, Echo, Printer, elements_of
 from rnngen.derive.recursions import BACKWARD, CURVATURE, GAUSS, TANGENT
 from rnngen.ir import build
 from rnngen.ir.index import Index
 from rnngen.ir.node import DIRECTION, WEIGHTS, Node, Op, walk
-from rnngen.derive.listing.printer import Echo, DelayedSignal, Printer, elements_of
-from rnngen.derive.listing.formula import Formula, Shape
 from rnngen.ir.step import FORWARD, INPUT, SCALE, TARGET
 from rnngen.ir.sweep import Sweep
 

@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterator
 
 from rnngen.derive.listing.equations import list_equations
-from rnngen.derive.recursions import BACKWARD, CURVATURE, GAUSS, TANGENT, derive
 from rnngen.derive.listing.formula import Formula, form
 from rnngen.derive.listing.notation import Notation
+from rnngen.derive.recursions import BACKWARD, CURVATURE, GAUSS, TANGENT, derive
 from rnngen.ir.step import FORWARD, translate
 from rnngen.spec.model import Spec
 

@@ -11,9 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnngen.ir import build
-from rnngen.ir.index import Index, grid
-from rnngen.ir.node import Node, Op
 from rnngen.derive.listing.formula import (
     Formula,
     Shape,
@@ -28,6 +25,9 @@ from rnngen.derive.listing.formula import (
     positions,
     transposed,
 )
+from rnngen.ir import build
+from rnngen.ir.index import Index, grid
+from rnngen.ir.node import Node, Op
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class _Piece:
 class Printer:
     """`lines` goes by a window's sweep and memory; `echoes` says what each backward window holds."""
 
-    def __init__(self, lines: Mapping[tuple[str, str], DelayedSignal], echoes: Mapping[Node, Sequence[Echo]]) -> None:
+    def __init__(
+        self, lines: Mapping[tuple[str, str], DelayedSignal], echoes: Mapping[Node, Sequence[Echo]]
+    ) -> None:
         self.symbols: dict[Node, Formula] = {}
         self.shapes: dict[Node, Shape] = {}
         self._lines, self._echoes = lines, echoes

@@ -1,24 +1,19 @@
-"""Takes a learner's options as users give them; gives a value for every weight, and its C's plan."""
-
-from __future__ import annotations
+"""Checks a learner's options, and expands them to a value for every weight."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rnngen.codegen.learner.variant import LearnerVariant, free_count
 from rnngen.errors import DataError, OptionError
+from rnngen.learning.defaults import ONLINE
 from rnngen.runtime.arrays import Array, reals
 from rnngen.runtime.weights import free_weights, per_parameter
 from rnngen.spec.model import Parameter, Spec
+from rnngen.system import FLOAT64
 
-DEFAULTS: Mapping[str, Mapping[str, Any]] = {
-    "rtrl": {"rate": 0.1, "adapt": None, "rho": 0.0, "rate_range": (1e-3, 100.0), "second_order": 0.0},
-    "ekf": {"p": 100.0, "q": 0.0, "r": 1.0, "factored": False},
-}
-_FLOAT64 = np.dtype(np.float64)
 # Process noise above this share of the first variance outweighs the rounding of a float64 covariance.
 _LEAST_DENSE_NOISE = 1e-12
 _MOST_SECOND_ORDER = 32
@@ -30,7 +25,7 @@ class Settings:
     """`options` are as `online` takes them, but each of those that go by weight is a flat vector."""
 
     method: str
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any]
 
     def plan(self, spec: Spec, dtype: str) -> LearnerVariant:
         options, free = self.options, free_weights(spec)
@@ -46,10 +41,10 @@ class Settings:
         return LearnerVariant(dtype, "ekf", "dense" if dense else "noisy")
 
 
-def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, Any]) -> Settings:
-    if not isinstance(method, str) or method not in DEFAULTS:
+def resolve_settings(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, Any]) -> Settings:
+    if not isinstance(method, str) or method not in ONLINE:
         raise OptionError(f"method must be 'rtrl' or 'ekf', not {method!r}")
-    defaults = DEFAULTS[method]
+    defaults = ONLINE[method]
     for name in given.keys() - defaults.keys():
         raise OptionError(f"{method} has no option {name}; it has {', '.join(defaults)}")
     _check_size(spec, method)
@@ -61,11 +56,11 @@ def settle(spec: Spec, dtype: np.dtype[Any], method: str, given: Mapping[str, An
         options["r"] = _checked(_filled(options["r"], (spec.n_outputs,), "r"), "r", dtype, positive=True)
         options["factored"] = bool(options["factored"])
     else:
-        _settle_rtrl(spec, options, given)
+        _resolve_rtrl(spec, options, given)
     return Settings(method, options)
 
 
-def _settle_rtrl(spec: Spec, options: dict[str, Any], given: Mapping[str, Any]) -> None:
+def _resolve_rtrl(spec: Spec, options: dict[str, Any], given: Mapping[str, Any]) -> None:
     if options["adapt"] is None and options["rho"].any():
         options["adapt"] = "shared"
     if options["adapt"] not in (None, "shared", "each"):
@@ -99,7 +94,7 @@ def _check_size(spec: Spec, method: str) -> None:
         )
 
 
-def named(spec: Spec, name: str, option: str) -> list[Parameter]:
+def parameters_named(spec: Spec, name: str, option: str) -> list[Parameter]:
     """The parameter of this name, or the members of this family."""
     found = [p for p in spec.parameters if name in (p.name, p.name.partition("[")[0])]
     if not found:
@@ -114,7 +109,7 @@ def _flat_option(spec: Spec, option: str, value: object, default: float) -> Arra
     chosen = {p.name: value.get("*", default) for p in spec.parameters}
     # A member's own entry goes after its family's.
     for name in sorted(value.keys() - {"*"}, key=lambda name: len(str(name))):
-        chosen |= {p.name: value[name] for p in named(spec, name, option)}
+        chosen |= {p.name: value[name] for p in parameters_named(spec, name, option)}
     return np.concatenate(
         [_filled(chosen[p.name], p.shape, f"{option} of {p.name}") for p in spec.parameters]
     )
@@ -122,7 +117,7 @@ def _flat_option(spec: Spec, option: str, value: object, default: float) -> Arra
 
 def _filled(value: object, shape: tuple[int, ...], name: str) -> Array:
     try:
-        array = reals(value, _FLOAT64, name)
+        array = reals(value, FLOAT64, name)
     except DataError as error:
         raise OptionError(f"{name} must be a number or an array of numbers, not {value!r}") from error
     if array.shape not in ((), shape):

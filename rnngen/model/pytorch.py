@@ -1,6 +1,4 @@
-"""`from_torch`: takes a PyTorch recurrent module and an optional linear head; gives a `Model`."""
-
-from __future__ import annotations
+"""`from_torch`, which imports a PyTorch recurrent module and its linear head as a `Model`."""
 
 from copy import copy
 from pathlib import Path
@@ -10,7 +8,7 @@ import numpy as np
 
 from rnngen import spec as specs
 from rnngen.errors import DataError
-from rnngen.fitting.model import Model
+from rnngen.model.model import Model
 from rnngen.optional import require
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import compile
