@@ -14,7 +14,6 @@ from rnngen.adaptive.gate import OutlierGate
 from rnngen.adaptive.naming import Names, names_for
 from rnngen.adaptive.scaled import ScaledLearner
 from rnngen.adaptive.scaler import RunningScaler
-from rnngen.codegen.learner.variant import free_count
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
 from rnngen.labels import Placeholders, by_name, placeholders
@@ -72,7 +71,7 @@ def adapt(
     if not isinstance(wild, Real) or not wild > 0:
         raise OptionError(f"wild must be above zero, or inf to take every sample, not {wild!r}")
     ranged = scale and not net.spec.physical and not trained
-    free, tuned = free_count(net.spec), bool(options)
+    free, tuned = net.spec.n_free, bool(options)
     method = method or defaults.method_for(options, free)
     if trained:
         options = trained_options(trained, method, options)

@@ -6,7 +6,6 @@ the weights alone is worked out here, once.
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from rnngen.bridges.casadi_maths import Value, ca, guarded, guarded_product, pla
 from rnngen.ir.index import Index
 from rnngen.ir.node import WEIGHTS, Node, Op, walk
 from rnngen.ir.step import INPUT, translate
+from rnngen.ir.sweep import forward_sweep
+from rnngen.spec.model import Spec
 from rnngen.system import System
 
 
@@ -22,28 +23,20 @@ def to_casadi(model: System) -> Any:
     spec, inputs, outputs = model.spec, model.input_scaling, model.output_scaling
     step = translate(spec, free_run=True)
     state, u = ca.MX.sym("state", spec.n_state), ca.MX.sym("u", spec.n_inputs)
-    bounds = [0, *accumulate(memory.size * memory.depth for memory in spec.memories)]
-    past = {memory.name: state[bounds[i] : bounds[i + 1]] for i, memory in enumerate(spec.memories)}
     sources = {
         WEIGHTS: ca.DM(model.w.astype(np.float64)),
         INPUT: (u - ca.DM(inputs.offset)) / ca.DM(inputs.scale) if spec.n_inputs else u,
     }
-    graph = _Graph(sources, past, {memory.name: memory.size for memory in spec.memories})
-
-    following = [ca.MX(0, 1)]
-    for memory in spec.memories:
-        if memory.depth > 1:
-            following.append(past[memory.name][memory.size :])
-        if memory.size:
-            following.append(graph.value(step.signals[memory.name]))
-    y = ca.DM(outputs.offset) + ca.DM(outputs.scale) * graph.value(step.outputs)
-    results = [ca.densify(ca.MX(x)) for x in (ca.vertcat(*following), y)]
+    end = _Graph(spec, sources, state).value(forward_sweep(step, step.outputs).state_and_output)
+    following, y = ca.vertsplit(end, [0, spec.n_state, end.numel()])
+    y = ca.DM(outputs.offset) + ca.DM(outputs.scale) * y
+    results = [ca.densify(ca.MX(x)) for x in (following, y)]
     return ca.Function("step", [state, u], results, ["state", "u"], ["next_state", "y"])
 
 
 class _Graph:
-    def __init__(self, sources: dict[str, Value], past: dict[str, Value], widths: dict[str, int]) -> None:
-        self._sources, self._past, self._widths = sources, past, widths
+    def __init__(self, spec: Spec, sources: dict[str, Value], state: Value) -> None:
+        self._spec, self._sources, self._state = spec, sources, state
         self._values: dict[Node, Value] = {}
         self._at_risk: set[Node] = set()  # of being NaN or infinite
 
@@ -71,9 +64,8 @@ class _Graph:
             case Op.SOURCE:
                 return self._sources[node.name][node.dims[0] : node.dims[0] + node.size]
             case Op.WINDOW:
-                past = self._past[node.label]
-                start = past.numel() - node.dims[1] * self._widths[node.label]
-                return past[start : start + node.size]
+                start = self._spec.state_offset(node.label, node.dims[1])
+                return self._state[start : start + node.size]
             case Op.MAP:
                 # CasADi 3.8's reverse mode can lose the slope of a scalar that it broadcasts itself.
                 args = [ca.repmat(arg, node.size // arg.numel(), 1) for arg in args]

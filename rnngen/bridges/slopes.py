@@ -1,16 +1,9 @@
-"""Takes a model, a state and an input; gives one free-running step and its exact Jacobians.
-
-All is in float64 and in the network's own units. The oracle's dual numbers carry the derivatives.
-"""
-
-from __future__ import annotations
+"""One free-running step of a model and its exact Jacobians, in float64 and in the network's own units."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from rnngen.oracle.hyperdual import HyperDual
-from rnngen.oracle.interpreter import Interpreter
 from rnngen.runtime.arrays import Array
 from rnngen.system import System
 
@@ -29,30 +22,16 @@ class Slopes:
 
 
 def next_state(model: System, state: Array, u: Array) -> Array:
-    return _step(model, state, u, None)[0].x.ravel()
+    return model.network.kernels.eager().simulate(model.w, state, u[None])[1]
 
 
 def slopes_at(model: System, state: Array, u: Array) -> Slopes:
-    n, count = len(state), len(state) + len(u)
-    jacobian = np.zeros((n + model.network.n_outputs, count))
-    for first in range(0, max(count, 1), _DIRECTIONS_AT_ONCE):
-        directions = np.eye(min(_DIRECTIONS_AT_ONCE, count - first), count, first)
-        following, y = _step(model, state, u, directions if count else None)
-        for rows, part in ((slice(n), following), (slice(n, None), y)):
-            if part.a is not None:
-                jacobian[rows, first : first + len(directions)] = part.a[:, 0, 0].T
+    network, n, count = model.network.kernels.eager(), len(state), len(state) + len(u)
+    jacobian = np.zeros((n + model.spec.n_outputs, count))
+    for first in range(0, count, _DIRECTIONS_AT_ONCE):
+        unit = np.eye(min(_DIRECTIONS_AT_ONCE, count - first), count, first)
+        dy, d_next = network.tangent(model.w, state, u[None], None, unit[:, :n], None, unit[:, None, n:])
+        jacobian[:, first : first + len(unit)] = np.hstack([d_next, dy[:, 0]]).T
     (a, b), (c, d) = (np.hsplit(rows, [n]) for rows in np.vsplit(jacobian, [n]))
-    return Slopes(following.x.ravel(), y.x.ravel(), a, b, c, d)
-
-
-def _step(model: System, state: Array, u: Array, directions: Array | None) -> tuple[HyperDual, HyperDual]:
-    def dual(values: Array, columns: slice) -> HyperDual:
-        change = None if directions is None else directions[:, None, None, columns]
-        return HyperDual(values[None, None, None], change)
-
-    weights = HyperDual(model.w.astype(np.float64)[None, None, None])
-    with np.errstate(all="ignore"):
-        interpreter = Interpreter(model.spec, weights, dual(state, slice(len(state))))
-        missing = np.full((1, model.network.n_outputs), np.nan)
-        y = interpreter.advance(dual(u, slice(len(state), None)), missing)
-        return interpreter.carried(), y
+    y, following = network.simulate(model.w, state, u[None])
+    return Slopes(following, y[0], a, b, c, d)

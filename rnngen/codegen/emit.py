@@ -48,8 +48,9 @@ def emit_phase(outer: Body, phase: Phase) -> None:
     body = outer.inner(phase.target, phase.known)
     if phase.rows is None:
         emit(body, phase.stores, phase.needed, phase.only)
-    for store in phase.stores if phase.rows is not None else ():
-        products.over_rows(body, store.value, store.place, phase.rows, store.add)
+    else:
+        for store in phase.stores:
+            products.over_rows(body, store.value, store.place, phase.rows, store.add)
     body.add(*phase.epilogue)
     if phase.loop:
         outer.add(*[replace(phase.loop, body=body.statements)] * bool(body.statements))

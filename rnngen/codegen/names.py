@@ -56,7 +56,7 @@ def equation_text(listed: ListedEquation) -> str:
 def captions_of(
     sweeps: Sequence[Sweep], listing: Iterable[ListedEquation] | None = None
 ) -> dict[Node, Caption]:
-    """The sweeps' signals, with the equations of `listing` or else the spec's. A node's first name is its own."""
+    """Names the sweeps' signals, with the equations of `listing` or else the spec's. A first name stays."""
     equations, spec = {}, sweeps[0].step.spec
     names = {
         node: in_role(s.name, name) for s in sweeps[::-1] for name, node in reversed([*s.signals.items()])

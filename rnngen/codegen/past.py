@@ -69,7 +69,7 @@ class Ring:
 
 
 class RingState:
-    """A layout that suits every processor. `size` counts the reals, with room for a load to run past the last."""
+    """A layout for every processor. `size` counts the reals, with room for a load to run past the last."""
 
     def __init__(self, memories: Sequence[Memory], nodes: Iterable[Node], target: CodeTarget) -> None:
         windows = [node for node in nodes if node.op is Op.WINDOW]

@@ -171,7 +171,7 @@ def _affine(code: tree.Affine) -> tuple[str, int]:
         for term, factor in code.terms
     ]
     terms += [(code.constant < 0, str(abs(code.constant)))] * bool(code.constant or not terms)
-    # What is subtracted comes last: C adds from the left, and no pointer may fall before its array on the way.
+    # What is subtracted comes last: C adds from the left, and no pointer may fall before its array.
     (negative, text), *rest = sorted(terms, key=lambda term: term[0])
     text = "-" * negative + text + "".join(f" {'-' if minus else '+'} {term}" for minus, term in rest)
     return text, _SUM if rest else _PRODUCT

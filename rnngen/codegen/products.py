@@ -101,6 +101,8 @@ def emit(body: Body, node: Node) -> None:
 def over_rows(body: Body, node: Node, c: Place, rows: Integer, add: bool) -> None:
     """A step's product for `rows` steps at once: into as many rows, or summed if it is an outer product."""
     (left, right), (m, k, n) = node.args, node.dims
+    strides: tuple[Integer, ...]
+    dims: tuple[Integer, ...]
     if node.is_outer:
         a, b, kernel = body.place(left), body.place(right), "multiply"
         if body.target.wide:

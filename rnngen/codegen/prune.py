@@ -1,7 +1,7 @@
 """Removes the helpers that a C file does not use, so that templates can simply include them all.
 
-A helper is a paragraph that defines private names: functions, macros, types or enum constants. It runs from one
-empty line to the next, so it must hold its own #if and #endif. Any other paragraph stays.
+A helper is a paragraph that defines private names: functions, macros, types or enum constants. It runs from
+one empty line to the next, so it must hold its own #if and #endif. Any other paragraph stays.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ from rnngen.codegen.tree import ConstantArray, Integer, Type
 from rnngen.codegen.workspace import Region
 from rnngen.errors import OptionError
 from rnngen.ir.evaluate import Array, evaluate
-from rnngen.ir.node import Node
+from rnngen.ir.node import Node, walk
 
 # A constant matrix is cut into bands of rows, whose sums fit the registers of AVX2.
 _TALLEST_BAND_BYTES = 384
@@ -87,7 +87,7 @@ class ConstantWeights:
         return Place(tree.pointer(self._arrays[key].name, writable=False)), height
 
     def _value(self, node: Node) -> Array:
-        evaluate([node], lambda weights: self._w[weights.dims[0] :][: weights.size], self._values)
+        evaluate(walk([node]), lambda weights: self._w[weights.dims[0] :][: weights.size], self._values)
         return self._values[node]
 
 

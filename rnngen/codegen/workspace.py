@@ -50,7 +50,7 @@ class Region:
         return Place(macro, wide)
 
     def rows(self, stem: str, size: int, wide: bool, depth: int = 0, padding: bool = False) -> Place:
-        """A row for each step of a block, and `depth` before it. With no padding, several rows are one run."""
+        """A row for each step of a block, and `depth` before it. Unpadded, several rows are one run."""
         stride = whole_vectors(size, wide) if padding else reals(size, wide)
         place = Place(self._row_macro(stem), wide, stride=stride, padded=padding)
         self._define(place, self.reserve(stem, room((BLOCK + depth) * stride)), depth)

@@ -9,11 +9,8 @@ from dataclasses import dataclass, field, replace
 from rnngen.derive.partials import partial
 from rnngen.ir import build
 from rnngen.ir.node import DIRECTION, Node, Op, dependents, make, walk
-from rnngen.ir.step import Step
+from rnngen.ir.step import INPUT_DIRECTION, Step
 from rnngen.ir.sweep import Sweep
-
-# The source that holds the inputs' direction at each step.
-INPUT_DIRECTION = "du"
 
 
 @dataclass(frozen=True)
@@ -73,16 +70,15 @@ def _reached_memories(sweeps: Sequence[Sweep], along: Direction) -> set[tuple[st
     writes = [((sweep.name, write.memory.name), write.value) for sweep in sweeps for write in sweep.writes]
     # An adjoint flows through every memory that has one.
     reached |= {(sweep.name, m.name) for sweep in sweeps for m in sweep.memories if sweep.backwards}
+
+    def moves(node: Node) -> bool:
+        return node in along.sources or (node.op is Op.WINDOW and (node.name, node.label) in reached)
+
     while True:
-        moving = dependents(
-            (value for _, value in writes),
-            lambda node: (
-                node in along.sources or (node.op is Op.WINDOW and (node.name, node.label) in reached)
-            ),
-        )
+        moving = dependents((value for _, value in writes), moves)
         if not (more := {memory for memory, value in writes if value in moving} - reached):
             return reached
-        reached |= more
+        reached.update(more)
 
 
 class _Psi:

@@ -35,13 +35,13 @@ def derive(step: Step, kernels: Collection[str], along: Direction | None = None)
         )
     if {"gnvp", "jacobian"} & set(kernels):
         residuals = tangent_of(step.residuals)
-        assert residuals.output
     if "hvp" in kernels:
         tangent, curvature = linearize([forward, backward], along, [TANGENT, CURVATURE])
         sweeps += [replace(tangent, result=None), curvature]
     elif "gnvp" in kernels:
         sweeps.append(replace(residuals, output=None))
     if "gnvp" in kernels:
+        assert residuals.output
         sweeps.append(transpose(residuals, residuals.output, GAUSS))
     if "jacobian" in kernels:
         sweeps.append(_bounded(transpose(residuals, build.source(SEED, SEED, 0, step.residuals.size), LOCAL)))

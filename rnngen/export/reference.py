@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rnngen.bridges.slopes import slopes_at
 from rnngen.codegen.tree import ConstantArray
 from rnngen.codegen.weights import constant_array
 from rnngen.errors import DataError
@@ -18,6 +17,7 @@ from rnngen.export.learning import Learning
 from rnngen.export.recursion import learned_outputs
 from rnngen.export.source import FAINT
 from rnngen.oracle import Problem
+from rnngen.oracle.interpreter import step_jacobian
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.system import System
@@ -162,5 +162,4 @@ def _simulate(model: System, u: Array, y: Array | None = None) -> Array:
 def _linearised(model: System, u: Array, at: int) -> Array:
     """[A B; C D] after `at` steps."""
     state = Problem(model.spec, u[:at], state=model.state).simulate(model.w).state[0] if at else model.state
-    slopes = slopes_at(model, state, u[at])
-    return np.block([[slopes.A, slopes.B], [slopes.C, slopes.D]])
+    return step_jacobian(model.spec, model.w, state, u[at])

@@ -17,11 +17,10 @@ from rnngen.codegen.target import CodeTarget, Lanes, Past, Weights
 from rnngen.codegen.tree import Statement
 from rnngen.codegen.weights import ConstantWeights
 from rnngen.codegen.workspace import Temporaries
-from rnngen.derive.linearize import INPUT_DIRECTION
 from rnngen.derive.recursions import state_space
 from rnngen.ir.evaluate import Array
 from rnngen.ir.node import Node, Op, dependents, walk
-from rnngen.ir.step import INPUT, TARGET, translate
+from rnngen.ir.step import INPUT, INPUT_DIRECTION, TARGET, translate
 from rnngen.ir.sweep import forward_sweep
 from rnngen.spec.model import Spec
 
@@ -62,7 +61,7 @@ class StepWriter:
         self.state = RingState(spec.memories, nodes, self._target)
 
     def advance(self, learned: bool = False) -> StepCode:
-        """Leaves the outputs in `y`, and each memory's new value in the state. A learner's weights are in `w`."""
+        """Leaves the outputs in `y`, and moves the state on. A learner's weights are in `w`."""
         spec, sweep = self._spec, self._plain if learned else self._lowered
         assert sweep.output
         arrays = {INPUT: spec.n_inputs + 1, "y": spec.n_outputs} | (

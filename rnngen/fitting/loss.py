@@ -14,11 +14,18 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.objective import Objective
 from rnngen.runtime.shards import run_all
+from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
 
 BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
 # Every start under way has two tapes. Past this size, steps are recomputed.
 _TAPE_BYTES = 1 << 27
+_RESERVOIR_WEIGHTS, _RESERVOIR_STATES = 10_000, 100
+
+
+def is_reservoir(spec: Spec) -> bool:
+    """Whether the initial state stays untrained, since its derivatives would cross a large fixed part."""
+    return spec.n_weights - spec.n_free > _RESERVOIR_WEIGHTS and spec.n_state > _RESERVOIR_STATES
 
 
 class Loss:
@@ -110,7 +117,7 @@ class Loss:
     def _against(self, y: Any) -> Objective:
         return self.network.objective(
             self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads, memory=_TAPE_BYTES
-        )
+        ).holding_fixed(is_reservoir(self.network.spec))
 
     def _shaped(self, rows: Array) -> Any:
         lengths = self.data.lengths
@@ -162,7 +169,7 @@ class _Windows:
         states = np.where(opens[:, None], trained[record], self.states[chosen])
         objective = loss.network.objective(
             data.u[rows], data.y[rows], sample_weight=weight, train_state=True, threads=loss.threads
-        )
+        ).holding_fixed(is_reservoir(loss.network.spec))
         value, gradient = objective.value_and_grad(np.concatenate([w, states.ravel()]))
         by_state = np.zeros(trained.shape)
         np.add.at(by_state, record[opens], gradient[n:].reshape(states.shape)[opens])

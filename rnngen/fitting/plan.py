@@ -17,7 +17,7 @@ from rnngen.errors import OptionError
 from rnngen.fitting import splits
 from rnngen.fitting.affine import AffineForm, affine_form
 from rnngen.fitting.dataset import Dataset, correlation_span
-from rnngen.fitting.loss import BATCH_SIZE, WARMUP, WINDOW, steps_per_sweep
+from rnngen.fitting.loss import BATCH_SIZE, WARMUP, WINDOW, is_reservoir, steps_per_sweep
 from rnngen.optim import METHODS
 from rnngen.optim import options as checks
 from rnngen.runtime.arrays import Array
@@ -244,13 +244,17 @@ def _penalised(spec: Spec) -> Array:
 
 
 def _size(spec: Spec, data: Dataset) -> int:
-    return spec.n_weights + spec.n_state * len(data.lengths)
+    return spec.n_free + _trained_state(spec) * len(data.lengths)
+
+
+def _trained_state(spec: Spec) -> int:
+    return 0 if is_reservoir(spec) else spec.n_state
 
 
 def _enough_steps(spec: Spec) -> int:
     """Samples to search on: enough to pin the weights down, and more while they are cheap."""
     return max(
-        _SAMPLES_PER_WEIGHT * spec.n_weights // spec.n_outputs, int(0.007 / _seconds_per_step(spec, "lm"))
+        _SAMPLES_PER_WEIGHT * spec.n_free // spec.n_outputs, int(0.007 / _seconds_per_step(spec, "lm"))
     )
 
 
@@ -260,9 +264,9 @@ def _most_size(spec: Spec) -> int:
 
 def _most_searched_steps(spec: Spec, data: Dataset) -> int:
     """Each record adds a state to lm's matrix, so of very many records it searches on only some."""
-    if _size(spec, data) <= _most_size(spec) or not spec.n_state:
+    if _size(spec, data) <= _most_size(spec) or not _trained_state(spec):
         return len(data.y)
-    records = min(_most_size(spec) - spec.n_weights, _MOST_EXCERPT_STATES) // spec.n_state
+    records = min(_most_size(spec) - spec.n_free, _MOST_EXCERPT_STATES) // spec.n_state
     return len(data.y) * min(records, len(data.lengths)) // len(data.lengths) if records > 3 else len(data.y)
 
 
@@ -274,7 +278,7 @@ def _lm_takes_all(spec: Spec, data: Dataset) -> bool:
 def _default_method(spec: Spec, form: AffineForm | None, data: Dataset) -> str:
     steps, searched = len(data.y), _most_searched_steps(spec, data)
     if _size(spec, data) > _most_size(spec):
-        suits = _SAMPLES_PER_WEIGHT * spec.n_weights // spec.n_outputs <= searched < steps
+        suits = _SAMPLES_PER_WEIGHT * spec.n_free // spec.n_outputs <= searched < steps
     else:
         # From a linear start, lm gets further on an excerpt than adam does on everything.
         suits = _lm_takes_all(spec, data) or form is not None
@@ -287,8 +291,8 @@ def _default_method(spec: Spec, form: AffineForm | None, data: Dataset) -> str:
 
 def _seconds_per_step(spec: Spec, method: str) -> float:
     """One iteration's cost for each sample, as measured on one AVX2 core."""
-    n, state = spec.n_weights, spec.n_state
-    gradient = 5e-8 + 2e-10 * n + 1e-9 * sum(equation.value.size for equation in spec.equations)
+    n, state = spec.n_free, _trained_state(spec)
+    gradient = 5e-8 + 2e-10 * spec.n_weights + 1e-9 * sum(equation.value.size for equation in spec.equations)
     if method == "lm":
         return 4 * gradient + (n + state) * (2.8e-11 * n * spec.n_outputs + 5e-11 * state**2 + 2e-9)
     return gradient * (30 if method == "newton-cg" else 2)

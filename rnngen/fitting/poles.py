@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from rnngen.fitting.affine import AffineForm
+from rnngen.optim.objective import matrix_entries
 from rnngen.runtime.arrays import Array
 
 # Each barrier's weight, in units of the noise's variance, and the growth over one record at its wall.
@@ -52,8 +53,9 @@ class PoleBarrier:
         return np.asarray(self.objective.hvp(x, v) + self._curved(x, v))
 
     def normal_matrix(self, x: Array) -> Array:
-        slopes = self._slopes(x)
-        return np.asarray(self.objective.normal_matrix(x) + (slopes.T * self._weights) @ slopes)
+        matrix = self.objective.normal_matrix(x)
+        slopes = self._slopes(x)[:, matrix_entries(self, matrix, len(x))]
+        return np.asarray(matrix + (slopes.T * self._weights) @ slopes)
 
     def minibatches(self, rng: np.random.Generator) -> Iterator[PoleBarrier]:
         for batch in self.objective.minibatches(rng):

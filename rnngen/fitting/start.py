@@ -17,6 +17,7 @@ from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
 from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.plan import FitPlan
 from rnngen.optim.blas import one_thread
+from rnngen.optim.objective import matrix_entries
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_weight
 
@@ -180,7 +181,9 @@ def _with_best_gains(form: affine.AffineForm, loss: Loss, x: Array) -> Array:
     gains = np.indices(form.origin.shape)[1].ravel() >= form.n_state
     moves = np.zeros((len(x), gains.sum() + len(x) - n))
     moves[form.free, : gains.sum()], moves[n:, gains.sum() :] = form.inverse[:, gains], np.eye(len(x) - n)
-    curvature = moves.T @ loss.normal_matrix(x) @ moves
+    matrix = loss.normal_matrix(x)
+    covered = moves[matrix_entries(loss, matrix, len(x))]
+    curvature = covered.T @ matrix @ covered
     curvature += np.diag(_GAIN_DAMPING * curvature.diagonal() + 1e-30)
     return np.asarray(x - moves @ np.linalg.solve(curvature, moves.T @ loss.value_and_grad(x)[1]))
 

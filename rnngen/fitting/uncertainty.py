@@ -33,10 +33,9 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
     correlation = np.clip(correlation, 0, 1 - 2 / (counts + 1))
     variance = rms**2 * data.weight.sum(axis=0) / np.maximum(counts - len(free) / len(counts), 1)
     variance *= (1 + correlation) / (1 - correlation)
-    block = np.ix_(free, free)
-    information = loss.normal_matrix(x)[block]
+    information = loss.normal_matrix(x)
     weighted = Loss(loss.network, replace(data, weight=data.weight * variance), loss.threads)
-    scatter = weighted.normal_matrix(x)[block]
+    scatter = weighted.normal_matrix(x)
     errors = np.zeros(len(x))
     if not np.isfinite([information, scatter]).all():
         errors[free] = np.inf

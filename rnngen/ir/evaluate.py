@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rnngen.ir.node import Node, Op, walk
+from rnngen.ir.node import Node, Op
 from rnngen.spec.primitives import FUNCTIONS
 
 Array = NDArray[Any]
 
 
-def evaluate(roots: Iterable[Node], leaf: Callable[[Node], Array], values: dict[Node, Array]) -> None:
-    """Adds the nodes under `roots` to `values`. A value's last axis is the node's; any others broadcast."""
+def evaluate(nodes: Iterable[Node], leaf: Callable[[Node], Array], values: dict[Node, Array]) -> None:
+    """Adds `nodes`, arguments first, to `values`. A value's last axis is the node's; any others broadcast."""
     with np.errstate(all="ignore"):
-        for node in walk(roots, stop=values.__contains__):
+        for node in nodes:
             if node not in values:
                 values[node] = _operation(node, [values[arg] for arg in node.args], leaf)
 
@@ -43,6 +43,7 @@ def _operation(node: Node, args: list[Array], leaf: Callable[[Node], Array]) -> 
                 if index.injective:
                     total[..., index.positions] += part
                 else:
-                    np.add.at(total, (..., index.positions), part)
+                    terms = np.broadcast_to(part, (*total.shape[:-1], len(index)))
+                    np.add.at(total.T, index.positions, terms.T)
             return total
     return leaf(node)

@@ -16,7 +16,7 @@ from rnngen.spec.model import Expr, Spec
 from rnngen.spec.primitives import FUNCTIONS
 
 # Sources with a row for each step. `scale` is the root of the sample's weight, zero if it is missing.
-INPUT, TARGET, SCALE = "u", "target", "scale"
+INPUT, TARGET, SCALE, INPUT_DIRECTION = "u", "target", "scale", "du"
 # The sweep whose windows the equations read.
 FORWARD = "forward"
 

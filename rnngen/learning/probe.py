@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.system import System
 
@@ -24,8 +23,8 @@ def probe(model: System, steps: int, given: Array | None) -> Array:
     levels = random.random((steps // _HELD + 1, spec.n_inputs)).repeat(_HELD, axis=0)[:steps]
     unit = 0.7 * levels + 0.3 * np.random.default_rng(1).random((steps, spec.n_inputs))
     tries = [low + (high - low) * unit for low, high in _RANGES[spec.physical :]]
-    runs = (Problem(spec, u[:_FINITE_STEPS], state=model.state).simulate(model.w) for u in tries)
-    return next((u for u, run in zip(tries, runs, strict=True) if np.isfinite(run.outputs).all()), tries[0])
+    runs = model.network.kernels.eager().simulate(model.w, model.state, np.array(tries)[:, :_FINITE_STEPS])[0]
+    return next((u for u, y in zip(tries, runs, strict=True) if np.isfinite(y).all()), tries[0])
 
 
 def like_training(model: System, given: Array | None) -> tuple[Array, float]:
@@ -61,7 +60,7 @@ def _sized(model: System, u: Array) -> Array:
     seen, level, factor = model.prior.states[:, used], u.mean(axis=0), 1.0
 
     def reached(runs: Array) -> Array:
-        return Problem(model.spec, runs, state=typical_state(model)).simulate(model.w).state[:, used]
+        return model.network.kernels.eager().simulate(model.w, typical_state(model), runs)[1][:, used]
 
     with np.errstate(all="ignore"):
         for decades in (9, 0.25):
@@ -81,12 +80,12 @@ def _time_constant(model: System, u: Array) -> float:
 
     Delayed inputs and targets, which no weight reaches, do not count.
     """
-    spec, state, y = model.spec, typical_state(model), np.zeros((len(u), model.spec.n_outputs))
+    network = model.network.kernels.eager(free_run=False)
+    state, y = typical_state(model), np.zeros((len(u), model.spec.n_outputs))
     nudged = model.w * np.random.default_rng(0).uniform(0.999, 1.001, len(model.w))
-    opening = Problem(spec, u[:_HELD], y[:_HELD], state=state)
+    moved, still = (network.simulate(w, state, u[:_HELD], y)[1] for w in (nudged, model.w))
     with np.errstate(all="ignore"):
-        change = np.append(0 * nudged, opening.simulate(nudged).state - opening.simulate(model.w).state)
-        found = Problem(spec, u, y, train_state=True).differentiate(np.append(model.w, state), change, change)
-        early, late = np.square(found.jacobian).reshape(2, -1).sum(axis=1)
+        slopes, _ = network.tangent(model.w, state, u, y, moved - still, None, None)
+        early, late = np.square(slopes).reshape(2, -1).sum(axis=1)
         decay = np.log(early / late) / len(u)
     return 1.0 if np.isnan(decay) else float(1 / np.clip(decay, 1 / _LONGEST_LAG, 1))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rnngen.codegen.learner.variant import LearnerVariant, free_count
+from rnngen.codegen.learner.variant import LearnerVariant
 from rnngen.errors import DataError, OptionError
 from rnngen.learning.defaults import ONLINE
 from rnngen.runtime.arrays import Array, reals
@@ -83,7 +83,7 @@ def _resolve_rtrl(spec: Spec, options: dict[str, Any], given: Mapping[str, Any])
 
 
 def _check_size(spec: Spec, method: str) -> None:
-    free = free_count(spec)
+    free = spec.n_free
     if not free:
         raise OptionError(f"{spec.name} has no free weight, so there is nothing to learn")
     moving = sum(m.size * m.depth for m in spec.memories if m.name not in spec.inputs)

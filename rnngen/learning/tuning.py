@@ -8,7 +8,6 @@ import numpy as np
 from rnngen.learning import defaults
 from rnngen.learning.probe import like_training, typical_state
 from rnngen.learning.settings import parameters_named, resolve_settings
-from rnngen.oracle import Problem
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_parameter
 from rnngen.spec.model import Spec
@@ -71,9 +70,10 @@ def _information(model: System, u: Array, noise: Array) -> Array:
 
 def _mean_squares(model: System, u: Array, directions: Array) -> tuple[Array, Array]:
     """Each output's variance, and the mean square of its slope along each direction of the weights."""
-    spec, state = model.spec, typical_state(model)
+    eager, state = model.network.kernels.eager, typical_state(model)
     # A spec that reads its targets gets its own outputs.
-    y = Problem(spec, u, state=state).simulate(model.w).outputs
-    found = Problem(spec, u, y, state=state).differentiate(model.w, np.zeros(len(model.w)), directions)
-    y, slopes = (np.where(np.abs(x) < _LARGEST, x, 0) for x in (y, found.jacobian))
-    return y.var(axis=0), np.square(slopes).reshape(*y.shape, -1).mean(axis=0)
+    y, _ = eager().simulate(model.w, state, u)
+    still = np.zeros((len(directions), len(state)))
+    slopes, _ = eager(free_run=False).tangent(model.w, state, u, y, still, directions, None)
+    y, slopes = (np.where(np.abs(x) < _LARGEST, x, 0) for x in (y, slopes))
+    return y.var(axis=0), np.square(slopes).mean(axis=1).T

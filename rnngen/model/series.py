@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from rnngen.oracle.interpreter import spans
 from rnngen.runtime.arrays import Array
 from rnngen.spec import parse
 from rnngen.spec.model import Spec
@@ -30,7 +29,7 @@ def fed_state(spec: Spec, state: Array, fed: Spec, last_targets: Array) -> Array
     """The state of `fed_with_targets(spec)`. It has every memory of `spec`, and the last targets."""
 
     def cut(values: Array, sizes: dict[str, int]) -> dict[str, Array]:
-        return {name: values[span] for name, span in spans(sizes).items()}
+        return dict(zip(sizes, np.split(values, np.cumsum([*sizes.values()], dtype=int)), strict=False))
 
     past = cut(last_targets, {target_of(name): size for name, size in spec.outputs.items()})
     past |= cut(state, {memory.name: memory.size * memory.depth for memory in spec.memories})

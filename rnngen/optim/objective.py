@@ -23,6 +23,8 @@ class Differentiable(Protocol):
     - `crossed_gradient(w, trial)`: J(w)^T r(trial), for the residuals r. With it, `lm` bends its steps.
     - `minibatches(rng, **options)`: an endless iterator of objectives, each a cheap estimate of this
       one on the same scale. The options are those of `batch_size`, `window` and `warmup` that were given.
+    - `holding_fixed()`: the same objective, but cheaper for taking no derivatives by its fixed entries.
+      Its J^T J may leave out their rows and columns.
 
     The attributes `lower`, `upper` and `fixed`, where present and not None, constrain w.
     """
@@ -54,3 +56,19 @@ def normal_matrix_of(objective: Any) -> Callable[[Array], Array] | None:
     if offers(objective, "normal_matrix"):
         return lambda w: np.asarray(objective.normal_matrix(w), dtype=np.float64)
     return from_jacobian if offers(objective, "jacobian") else None
+
+
+def holding_fixed(objective: Any) -> Any:
+    """Looked up on the class, since a wrapper that forwards attributes would be left out of the answer."""
+    return objective.holding_fixed() if offers(type(objective), "holding_fixed") else objective
+
+
+def matrix_entries(objective: object, matrix: Array, size: int) -> NDArray[np.intp]:
+    """The entries of w that the objective's J^T J has rows for."""
+    fixed = getattr(objective, "fixed", None)
+    entries = np.arange(size)
+    if fixed is not None and matrix.shape != (size, size):
+        entries = entries[~np.broadcast_to(np.asarray(fixed, bool), size)]
+    if matrix.shape != (len(entries), len(entries)):
+        raise OptionError(f"J^T J has shape {matrix.shape}, but w has {size} entries")
+    return entries

@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
 from rnngen.optim import options
-from rnngen.optim.objective import Array, Differentiable, normal_matrix_of, offers
+from rnngen.optim.objective import (
+    Array,
+    Differentiable,
+    holding_fixed,
+    matrix_entries,
+    normal_matrix_of,
+    offers,
+)
 
 
 class Penalized:
@@ -41,6 +48,12 @@ class Penalized:
         self._has_l1 = bool(self._l1.any())
         self._checked_size = -1
 
+    def holding_fixed(self) -> "Penalized":
+        twin = copy(self)
+        if self.fixed is getattr(self.objective, "fixed", None):
+            twin.objective = holding_fixed(self.objective)
+        return twin
+
     def penalty(self, w: Array) -> float:
         """The penalties alone."""
         return self._total(self._offset(w))
@@ -71,7 +84,8 @@ class Penalized:
 
         def matrix(w: Array) -> Array:
             total = build(w).copy()
-            total.flat[:: len(w) + 1] += self._curvature(self._offset(w), exact=False)
+            curvature = np.broadcast_to(self._curvature(self._offset(w), exact=False), len(w))
+            total.flat[:: len(total) + 1] += curvature[matrix_entries(self, total, len(w))]
             return total
 
         return matrix

@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
 from rnngen.optim import options
-from rnngen.optim.objective import Array, Differentiable, Mask, normal_matrix_of, require
+from rnngen.optim.objective import (
+    Array,
+    Differentiable,
+    Mask,
+    holding_fixed,
+    matrix_entries,
+    normal_matrix_of,
+    require,
+)
 
 
 class OutOfTime(Exception):
@@ -64,7 +72,7 @@ class BoundedProblem:
         self._moving = None if moving.all() else np.flatnonzero(moving)
         box = Box(box.lower[moving], box.upper[moving])
 
-        self.objective = objective
+        self.objective = holding_fixed(objective)
         self.start: Array = self._whole[moving]
         self.box = box if np.isfinite([box.lower, box.upper]).any() else None
         self.evaluations = Evaluations()
@@ -154,9 +162,11 @@ class BoundedProblem:
             self._check_time()
             self.evaluations.matrices += 1
             whole = build(self.whole(x))
-            if whole.shape != self._whole.shape * 2:
-                raise OptionError(f"J^T J has shape {whole.shape}, but w has {self._whole.size} entries")
-            return whole if self._moving is None else whole[np.ix_(self._moving, self._moving)]
+            entries = matrix_entries(self.objective, whole, self._whole.size)
+            if self._moving is None or len(entries) == len(self._moving):
+                return whole
+            rows = np.searchsorted(entries, self._moving)
+            return whole[np.ix_(rows, rows)]
 
         return matrix
 

@@ -12,6 +12,8 @@ from rnngen.spec import model
 from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.model import Expr, Shape, Spec
 
+_DIRECTIONS_AT_ONCE = 512
+
 
 class Interpreter:
     """Runs sequences side by side. `weights` and `state` are flat, as single rows."""
@@ -200,3 +202,18 @@ def _matmul(left: Array, right: Array) -> Array:
     else:
         result = left @ right
     return result
+
+
+def step_jacobian(spec: Spec, w: Array, state: Array, u: Array) -> Array:
+    """[A B; C D] of one free-running step, in float64."""
+    point, columns = np.concatenate([state, u], dtype=np.float64)[None, None, None], []
+    # Every signal is held once for each direction, so a large state takes its directions in turns.
+    for first in range(0, point.size, _DIRECTIONS_AT_ONCE):
+        directions = np.eye(min(_DIRECTIONS_AT_ONCE, point.size - first), point.size, first)
+        both = HyperDual(point, directions[:, None, None])
+        with np.errstate(all="ignore"):
+            run = Interpreter(spec, HyperDual(w[None, None, None]), _columns(both, slice(len(state))))
+            y = run.advance(_columns(both, slice(len(state), None)), np.full((1, spec.n_outputs), np.nan))
+        end = _concat([run.carried(), y])
+        columns.append(np.zeros((len(directions), end.x.size)) if end.a is None else end.a[:, 0, 0])
+    return np.vstack([np.zeros((0, spec.n_state + spec.n_outputs)), *columns]).T

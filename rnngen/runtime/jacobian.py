@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from copy import copy
 
 import numpy as np
@@ -14,15 +15,15 @@ from rnngen.runtime.samples import Job, Samples
 class JacobianStream:
     """A row has the weights' columns and, if initial states are trained, those of its own sequence's."""
 
-    def __init__(self, kernels: Kernels, samples: Samples, point: Array, complete: bool) -> None:
+    def __init__(self, kernels: Kernels, samples: Samples, point: Array, choices: Mapping[str, bool]) -> None:
         spec = kernels.spec
-        self.n_weights, self.n_outputs = spec.n_weights, spec.n_outputs
-        self.n_state = spec.n_state if len(point) > spec.n_weights else 0
-        self.lengths = samples.lengths
-        if self.n_state:
+        self.n_weights = spec.n_free if choices["free_only"] else spec.n_weights
+        self.n_state, self.n_outputs = spec.n_state * choices["train_state"], spec.n_outputs
+        self.lengths, self.size = samples.lengths, self.n_weights + self.n_state * len(samples.lengths)
+        if len(point) > spec.n_weights:
             samples = copy(samples)
             samples.state = point[spec.n_weights :].reshape(samples.state.shape)
-        self._library = library = kernels.library(("jacobian",), False, self.n_state > 0, complete)
+        self._library = library = kernels.library(("jacobian",), **choices)
         self._job = Job(library, samples, range(len(samples.lengths)))
         self._point, self._w = point, library.ffi.from_buffer(point)
         with memory_for("the Jacobian's recursion"):
@@ -44,11 +45,11 @@ class JacobianStream:
     @memory_for("the Jacobian")
     def whole(self) -> Array:
         dtype, own = self._point.dtype, self.n_weights + self.n_state
-        matrix = np.empty((sum(self.lengths) * self.n_outputs, len(self._point)), dtype)
+        matrix = np.empty((sum(self.lengths) * self.n_outputs, self.size), dtype)
         end = 0
         for sequence, steps in enumerate(self.lengths):
             rows = matrix[end : (end := end + steps * self.n_outputs)]
-            if own == len(self._point):
+            if own == self.size:
                 self.read(sequence, 0, rows)
             else:
                 compact = np.empty((len(rows), own), dtype)

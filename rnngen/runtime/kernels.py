@@ -11,6 +11,7 @@ import numpy as np
 from rnngen.codegen.variant import Variant
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.cache import PREFIX, Library, load_library
+from rnngen.runtime.eager import EagerNetwork
 from rnngen.runtime.padding import padded_lengths
 from rnngen.runtime.pieces import FEWEST_STEPS, Pieces, cut_into_pieces
 from rnngen.spec.horizon import horizon_of
@@ -37,18 +38,18 @@ class Kernels:
     def __init__(self, spec: Spec, dtype: np.dtype[Any]) -> None:
         self.spec = spec
         self.dtype = dtype
-        self._libraries: dict[tuple[object, ...], Library] = {}
+        self._libraries: dict[Variant, Library] = {}
+        self._eager: dict[bool, EagerNetwork] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernels, (self.spec, self.dtype)
 
-    def library(
-        self, kernels: tuple[str, ...], batch: bool = False, train_state: bool = False, complete: bool = False
-    ) -> Library:
-        choice = (kernels, batch, train_state, complete)
-        if choice not in self._libraries:
-            self._libraries[choice] = self._load(Variant(self.dtype.name, *choice))
-        return self._libraries[choice]
+    def library(self, kernels: tuple[str, ...], **choices: bool) -> Library:
+        """`choices` are those of a `Variant`."""
+        variant = Variant(self.dtype.name, kernels, **choices)
+        if variant not in self._libraries:
+            self._libraries[variant] = self._load(variant)
+        return self._libraries[variant]
 
     def _load(self, variant: Variant) -> Library:
         spec = self.spec
@@ -60,6 +61,11 @@ class Kernels:
             return generate(spec, variant, PREFIX)
 
         return library_of(spec, variant, make_source)
+
+    def eager(self, free_run: bool = True) -> EagerNetwork:
+        if free_run not in self._eager:
+            self._eager[free_run] = EagerNetwork(self.spec, free_run)
+        return self._eager[free_run]
 
     def is_complete(self, targets: Array | None) -> bool:
         """Whether the spec reads targets and none is missing. Other specs have one kernel for both cases."""

@@ -24,8 +24,7 @@ _LEAST_ROWS = 256
 def normal_matrix(stream: JacobianStream, dtype: np.dtype[np.floating], threads: int) -> Array:
     """In float64, whole and symmetric."""
     n, own = stream.n_weights, stream.n_weights + stream.n_state
-    size = n + stream.n_state * len(stream.lengths)
-    total = np.zeros((size, size))
+    total = np.zeros((stream.size, stream.size))
     rows = max(_BLOCK_BYTES // (max(own, 1) * dtype.itemsize), _LEAST_ROWS)
     steps = min(max(rows // stream.n_outputs, 1), max(stream.lengths))
     blocks = enumerate(_blocks(stream.lengths, steps))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -20,7 +22,7 @@ from rnngen.runtime.kernels import Kernels
 from rnngen.runtime.normal import normal_matrix
 from rnngen.runtime.padding import Padding
 from rnngen.runtime.samples import Job, Samples
-from rnngen.runtime.weights import per_weight
+from rnngen.runtime.weights import free_weights, per_weight
 
 DEFAULT_MEMORY = 1 << 30
 _AFTER_NOTHING, _AFTER_VALUE, _AFTER_GRADIENT = range(3)
@@ -69,12 +71,17 @@ class Objective:
         self.n_weights = kernels.spec.n_weights
         self.size = self.n_weights + (samples.state.size if train_state else 0)
         self.threads = threads
-        self._kernels, self._samples = kernels, samples
+        self._kernels, self._memory = kernels, int(memory or DEFAULT_MEMORY)
         self.lower, self.upper = self._per_entry("lower", -np.inf), self._per_entry("upper", np.inf)
         self.fixed = self._per_entry("fixed", False)
-        self._train_state = self.size > self.n_weights
-        self._complete = kernels.is_complete(samples.target)
-        self._memory = int(memory or DEFAULT_MEMORY)
+        self._has_states = self.size > self.n_weights
+        self._start(samples, self._has_states, free=None)
+
+    def _start(self, samples: Samples, train_state: bool, free: Array | None) -> None:
+        """`free` numbers the weights that get derivatives, if not all do."""
+        self._samples, self._train_state, self._free = samples, train_state, free
+        complete = self._kernels.is_complete(samples.target)
+        self._choices = {"train_state": train_state, "complete": complete, "free_only": free is not None}
         self._lock = fork_safe_lock()
         self._calls: dict[str, _Call] = {}
         self._point, self._after = b"", _AFTER_NOTHING
@@ -84,7 +91,23 @@ class Objective:
         self._states, self._order = samples.state, np.arange(len(samples.lengths))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Objective, (self._kernels, self._samples, self._train_state, self.threads, self._memory)
+        return Objective, (self._kernels, self._samples, self._has_states, self.threads, self._memory)
+
+    def holding_fixed(self, states: bool = False) -> Objective:
+        """The same loss, with no derivative work for the fixed parameters, nor with `states` for those.
+
+        Their entries of a gradient or product are zero, and J and J^T J leave them out.
+        """
+        fixed = self._per_entry("fixed", False)
+        if fixed is None or self._free is not None or not np.array_equal(fixed, np.asarray(self.fixed)):
+            return self
+        twin = copy(self)
+        twin.fixed = np.append(fixed[: self.n_weights], np.full(self.size - self.n_weights, states))
+        samples = replace(self._samples, state=self._samples.state.copy())
+        twin._start(
+            samples, self._has_states and not states, np.flatnonzero(free_weights(self._kernels.spec))
+        )
+        return twin
 
     def value(self, w: ArrayLike) -> float:
         with self._lock:
@@ -122,7 +145,7 @@ class Objective:
 
     def jacobian_stream(self, w: ArrayLike) -> JacobianStream:
         point = np.frombuffer(vector_bytes(w, self.size, self.dtype, "w"), self.dtype)
-        return JacobianStream(self._kernels, self._samples, point, self._complete)
+        return JacobianStream(self._kernels, self._samples, point, self._choices)
 
     def _evaluate(self, kernel: str, w: ArrayLike, v: bytes | None, leaves: int) -> float:
         point = vector_bytes(w, self.size, self.dtype, "w")
@@ -130,8 +153,10 @@ class Objective:
         after = self._after if point == self._point else _AFTER_NOTHING
         # An interrupt must not leave a half-written tape on record.
         self._after = _AFTER_NOTHING
-        if self._train_state:
+        if self._has_states:
             self._unpack_states(point, v)
+        if v and self._free is not None:
+            v = np.frombuffer(v, self.dtype)[self._free].tobytes()
         loss: float = call(point, v, after)
         self._point, self._after = point, after if after > leaves else leaves
         return loss
@@ -148,7 +173,10 @@ class Objective:
             with np.errstate(all="ignore"):
                 for other in self._results[1:]:
                     weights += other
-        if not self._train_state:
+        if self._free is not None:
+            weights, free = np.zeros(self.n_weights, self.dtype), weights
+            weights[self._free] = free
+        if not self._has_states:
             return weights
         states = self._state_result[self._order.argsort()] if self._padded else self._state_result
         return np.concatenate([weights, states.ravel()])
@@ -165,11 +193,11 @@ class Objective:
         """Moves to a library that has this kernel too. Kernels that share a tape must share a library."""
         wanted = ("gradient", *(name for name in ("hvp", "gnvp") if name == kernel or name in self._calls))
         kernels, samples = self._kernels, self._samples
-        alone = len(samples.lengths) == 1 and not self._train_state
-        if pieces := alone and kernels.pieces(samples.lengths[0], self._complete):
+        alone = len(samples.lengths) == 1 and not self._has_states
+        if pieces := alone and kernels.pieces(samples.lengths[0], self._choices["complete"]):
             samples = samples.in_pieces(pieces)
         batch = self._may_pad and kernels.suits_batch(samples.lengths)
-        library = kernels.library(wanted, batch, self._train_state, self._complete)
+        library = kernels.library(wanted, batch=batch, **self._choices)
         lanes = library.functions.net_lanes()
         # The old tapes go before the new ones come.
         self._calls, self._after = {}, _AFTER_NOTHING
@@ -184,7 +212,8 @@ class Objective:
         if self._padded:
             runs = shards.of_one_length(runs, samples.lengths)
         self._jobs += [self._job(library, samples, run) for run in runs]
-        self._results: list[Array] = [np.zeros(self.n_weights, self.dtype) for _ in runs]
+        count = self.n_weights if self._free is None else len(self._free)
+        self._results: list[Array] = [np.zeros(count, self.dtype) for _ in runs]
         bound = list(zip(self._jobs, map(library.ffi.from_buffer, self._results), strict=True))
         self._calls = {
             name: _together([_bind(library, name, *shard) for shard in bound], threads)

@@ -19,7 +19,7 @@ class Simulator:
     """One vector layout's kernel, and the workspaces that no thread is using."""
 
     def __init__(self, kernels: Kernels, batch: bool, complete: bool) -> None:
-        library = kernels.library(("simulate",), batch, False, complete)
+        library = kernels.library(("simulate",), batch=batch, complete=complete)
         self._simulate = library.functions.net_simulate
         self._pointer, self._null = library.ffi.from_buffer, library.ffi.NULL
         self.lanes = library.functions.net_lanes()

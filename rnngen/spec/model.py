@@ -188,5 +188,19 @@ class Spec:
         return sum(parameter.size for parameter in self.parameters)
 
     @property
+    def n_free(self) -> int:
+        """The weights that are not fixed."""
+        return sum(parameter.size for parameter in self.parameters if not parameter.fixed)
+
+    @property
     def n_state(self) -> int:
         return sum(memory.size * memory.depth for memory in self.memories)
+
+    def state_offset(self, name: str, lag: int) -> int:
+        """Where a memory's value of `lag` steps ago starts in the flat state."""
+        end = 0
+        for memory in self.memories:
+            end += memory.size * memory.depth
+            if memory.name == name:
+                return end - lag * memory.size
+        raise KeyError(name)

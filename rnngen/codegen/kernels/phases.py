@@ -21,7 +21,6 @@ from rnngen.codegen.tree import REAL_BYTES, STEP, STEPS, Statement
 from rnngen.derive.recursions import SEED
 from rnngen.ir import build
 from rnngen.ir.node import Node
-from rnngen.ir.sweep import forward_sweep
 from rnngen.spec.model import Memory
 
 # Steps in each product before the loop. A block is a multiple of it.
@@ -82,16 +81,8 @@ class BlockPlan:
     def _carry(self, memory: Memory, clear: bool) -> None:
         """Moves a memory between the state and the rows at the block's two ends."""
         sweep, wide, depth = self.own.work.sweep, self.target.wide, memory.depth
-        rows, width, whole = (
-            self.own.memories[memory.name],
-            reals(memory.size, wide),
-            forward_sweep(sweep.step),
-        )
-        state = (
-            FlatState([whole], Place(tree.pointer("state"), wide))
-            .row(whole.name, memory.name, depth)
-            .address()
-        )
+        rows, width = self.own.memories[memory.name], reals(memory.size, wide)
+        state = Place(tree.pointer("state"), wide).address(sweep.step.spec.state_offset(memory.name, depth))
         first, last = rows.at(-depth).address(), rows.at(STEPS - depth).address()
         entry, exit_ = (last, first) if sweep.backwards else (first, last)
         # A deeper memory has rows of its own. One of a single lag shares them with other signals.
@@ -116,7 +107,7 @@ class BlockPlan:
         return stores
 
     def _outer_totals(self, known: Mapping[Node, Place]) -> tuple[list[Store], list[Phase]]:
-        """The stores that leave the factors of outer products in rows, and the phase that sums the products."""
+        """Stores that leave the factors of outer products in rows, and the phase that sums the products."""
         own, stores, factors = self.own, [], {}
         for node in dict.fromkeys(factor for _, outer in own.work.outers for factor in outer.args):
             place = known.get(node) or own.kept.get(node)

@@ -21,8 +21,22 @@ class ScheduledSweep:
 
     code: SweepCode
     shared: bool  # other sweeps read its tape
-    reusable: bool  # and that holds for later calls at the same weights, so it may stay for every block
-    first_state: str
+    train_state: bool
+
+    @property
+    def is_tangent(self) -> bool:
+        return bool(self.code.sweep.reads) and not self.code.sweep.backwards
+
+    @property
+    def reusable(self) -> bool:
+        """Whether later calls at the same weights can read its tape, which may then stay for every block."""
+        return self.shared and not self.is_tangent
+
+    @property
+    def first_state(self) -> str:
+        if self.is_tangent:
+            return "job->state_direction" if self.train_state else "NULL"
+        return "NULL" if self.code.sweep.backwards else "job->state"
 
     @property
     def name(self) -> str:
@@ -41,7 +55,7 @@ class ScheduledSweep:
 
     @property
     def plus_block(self) -> str:
-        """What follows its tape, to reach turn `turn` of a segment in a group whose first block has `slot`."""
+        """What follows its tape, to reach block `turn` of a segment, in a group that starts at `slot`."""
         block = "(slot + turn)" if self.reusable else "turn"
         if self.code.sweep.backwards:
             block = "(a->resident ? slot + turn : 0)" * self.reusable
@@ -55,15 +69,7 @@ class ObjectiveSchedule:
         needs = {kernel: (*codes[last].sweep.reads, last) for kernel, last in kernels.items()}
         used = [code for name, code in codes.items() if any(name in names for names in needs.values())]
         read = {name for code in used for name in code.sweep.reads}
-        self.sweeps = [
-            ScheduledSweep(
-                c,
-                c.name in read,
-                c.name in read and not c.sweep.variables,
-                _first_state(c.sweep, train_state),
-            )
-            for c in used
-        ]
+        self.sweeps = [ScheduledSweep(code, code.name in read, train_state) for code in used]
         self.rising = [s for s in self.sweeps if not s.code.sweep.backwards]
         self.falling = [s for s in self.sweeps if s.code.sweep.backwards]
         self.tapes_in_use = {
@@ -74,14 +80,8 @@ class ObjectiveSchedule:
         self.products = {kernel: " | ".join(runs) for kernel, runs in flags.items() if kernel != "gradient"}
 
 
-def _first_state(sweep: Sweep, train_state: bool) -> str:
-    if sweep.backwards or (sweep.variables and not train_state):
-        return "NULL"
-    return "job->state_direction" if sweep.variables else "job->state"
-
-
 class JacobianLayout:
-    """`memories` has each one's first seed, its first row of S, and how many of its rows only age at a step."""
+    """`memories` has each one's first seed, its first row of S, and the count of its rows that only age."""
 
     def __init__(self, local: Sweep) -> None:
         self.memories = []

@@ -24,15 +24,12 @@ class Storage:
         """`leaves` are all that the program reads: they decide which memories must be contiguous."""
         sweep, spec, wide = work.sweep, work.sweep.step.spec, target.wide
         self.name, self.work = name, work
-        self.tape, self.scratch, self.shared, self.totals = self.regions = [
-            Region(f"{name}_{part}".upper(), base, names, owner=name)
-            for part, base in dict(
-                tape=name, scratch="scratch", shared="shared", totals=f"{name}_totals"
-            ).items()
-        ]
+        bases = {"TAPE": name, "SCRATCH": "scratch", "SHARED": "shared", "TOTALS": f"{name}_totals"}
+        self.regions = [Region(f"{name.upper()}_{part}", base, names, name) for part, base in bases.items()]
+        self.tape, self.scratch, self.shared, self.totals = self.regions
         widths = {} if sweep.reads else {INPUT: spec.n_inputs, TARGET: spec.n_outputs, SCALE: spec.n_outputs}
         self.data = {array: self.tape.rows(array, width, wide) for array, width in widths.items()}
-        self.output = sweep.output and self.tape.rows("outputs", sweep.output.size, wide)
+        self.output = self.tape.rows("outputs", sweep.output.size, wide) if sweep.output else None
 
         self.memories: dict[str, Place] = {}
         for memory in sweep.memories:

@@ -14,7 +14,6 @@ from rnngen.codegen.learner.variant import (
     WINDUP_SAMPLES,
     LearnerVariant,
     column_heights,
-    free_count,
     weight_offsets,
 )
 from rnngen.codegen.render import render_named
@@ -36,7 +35,7 @@ def generate(spec: Spec, plan: LearnerVariant, prefix: str) -> Source:
 
 def learner_context(spec: Spec, plan: LearnerVariant) -> dict[str, Any]:
     """All that the templates in learner/ take."""
-    step, free, offsets = translate(spec), free_count(spec), weight_offsets(spec)
+    step, free, offsets = translate(spec), spec.n_free, weight_offsets(spec)
     quantities, outputs = measurements(step) if plan.method == "ekf" else (build.sum_of(step.loss), [])
     results = {"outputs": step.outputs} | ({"residuals": quantities} if outputs else {})
     code = LearnerStep(

@@ -12,7 +12,7 @@ from rnngen.codegen import tree
 from rnngen.codegen.body import Body
 from rnngen.codegen.emit import Phase, Store, emit_phase, invariants
 from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns, DirectTerm
-from rnngen.codegen.learner.variant import free_count, weight_offsets
+from rnngen.codegen.learner.variant import weight_offsets
 from rnngen.codegen.names import Caption, Names, captions_of, in_role
 from rnngen.codegen.past import FlatState
 from rnngen.codegen.places import Place
@@ -46,7 +46,7 @@ class LearnerStep:
     ) -> None:
         spec, target = values[0].step.spec, CodeTarget(dtype, Lanes.UNITS, Weights.LIVE, Past.SHIFT)
         across = replace(target, lanes=Lanes.WEIGHTS)
-        self._count = free_count(spec)
+        self._count = spec.n_free
         columns, outputs = (
             Columns(self._count),
             build.concat([sweep.output for sweep in tangents if sweep.output]),

@@ -27,13 +27,9 @@ class LearnerVariant:
     second_order: tuple[str, ...] = ()  # parameters that learn through the previous update
 
 
-def free_count(spec: Spec) -> int:
-    return sum(p.size for p in spec.parameters if not p.fixed)
-
-
 def weight_offsets(spec: Spec) -> dict[str, int]:
     """A learner's `w` has the free parameters, padding, then the fixed ones."""
-    offsets, ends = {}, {False: 0, True: padded(free_count(spec))}
+    offsets, ends = {}, {False: 0, True: padded(spec.n_free)}
     for parameter in spec.parameters:
         offsets[parameter.name] = ends[parameter.fixed]
         ends[parameter.fixed] += parameter.size
