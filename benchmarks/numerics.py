@@ -7,9 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import jinja2
+from rnngen.codegen.render import environment
 
-TEMPLATES = Path(__file__).parents[1] / "templates"
 # Each one, applied again and again from 0.7, stays among ordinary arguments.
 CALLS = {
     "tanh": "v_tanh(x + c)",
@@ -74,10 +73,7 @@ int main(void) {
 
 def measure(dtype, calls):
     """Each function's latency and throughput, in nanoseconds."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True, lstrip_blocks=True
-    )
-    source = templates.from_string(PROGRAM).render(dtype=dtype, functions=set(calls), calls=calls)
+    source = environment().from_string(PROGRAM).render(dtype=dtype, calls=calls)
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "time")
         build = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-march=native", "-xc", "-", "-lm"]

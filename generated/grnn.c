@@ -2,13 +2,13 @@
  * grnn.h describes the functions, and `rnngen derive` the notation.
  *
  * The recursions, each under its equations:
- *     line  833  forward_block    Forward equations and loss, for k rising
- *     line  878  backward_block   Gradient, for k falling
- *     line  947  tangent_block    Psi recursions, for k rising
- *     line  981  curvature_block  Hessian times v: Psi of the gradient, for k falling
- *     line 1069  gauss_block      Gauss-Newton product, for k falling
- *     line 1137  local_row        One row of one step's Jacobian
- *     line 1186  simulate_block   The outputs alone, for k rising
+ *     line  795  forward_block    Forward equations and loss, for k rising
+ *     line  840  backward_block   Gradient, for k falling
+ *     line  903  tangent_block    Psi recursions, for k rising
+ *     line  937  curvature_block  Hessian times v: Psi of the gradient, for k falling
+ *     line 1023  gauss_block      Gauss-Newton product, for k falling
+ *     line 1088  local_row        One row of one step's Jacobian
+ *     line 1129  simulate_block   The outputs alone, for k rising
  * Before them come the helpers that they use, and the workspace's layout. After them come the public functions.
  *
  * A name ends in its role. z_at(k) is z(k) on the tape, z_k is this step's, and z_i is the vector of it from
@@ -518,17 +518,18 @@ INLINE void panel_times(real *y, const real *panel, int stride, const real *x, c
 #define band_times(y, matrix, x, addend, adds, first, vectors, columns) \
     FIRST_TO_LAST(p_, part_, vectors, PANEL(vectors), panel_times( \
         (y) + (first + p_) * LANES, (matrix) + (first * (columns) + p_) * UNITS, (vectors) * UNITS, x, \
-        adds ? (const real *)(addend) + (first + p_) * (adds == ADD_SIGNAL ? LANES : UNITS) : NULL, adds, part_, columns))
+        adds ? addend + (first + p_) * (adds == ADD_SIGNAL ? LANES : UNITS) : NULL, adds, part_, columns))
 
 /* y = W x + addend, for a W packed in bands of `height` rows. Every other turn takes the bands in reverse, last
    used first, so that a matrix too large for the cache finds a part of itself there. */
 #define matvec(y, matrix, x, addend, adds, rows, columns, height, turn) do { \
     enum { vectors_ = CEIL(rows, UNITS), band_ = LEAST(CEIL(height, UNITS), CEIL(rows, UNITS)) }; \
     enum { bands_ = CEIL(vectors_, band_), last_ = (vectors_ - 1) % band_ + 1 }; \
+    const real *const addend_ = addend; \
     for (ptrdiff_t b_ = 0; b_ < bands_; b_++) { \
         const ptrdiff_t first_ = ((turn) ? bands_ - 1 - b_ : b_) * band_; \
-        if (vectors_ % band_ != 0 && first_ + band_ > vectors_) band_times(y, matrix, x, addend, adds, first_, last_, columns); \
-        else band_times(y, matrix, x, addend, adds, first_, band_, columns); \
+        if (vectors_ % band_ != 0 && first_ + band_ > vectors_) band_times(y, matrix, x, addend_, adds, first_, last_, columns); \
+        else band_times(y, matrix, x, addend_, adds, first_, band_, columns); \
     } \
 } while (0)
 
@@ -600,38 +601,30 @@ enum {
     forward_tape_rows_offset = scale_offset + ROOM(BLOCK),
     FORWARD_TAPE = forward_tape_rows_offset + ROOM((BLOCK + 1) * FORWARD_TAPE_ROW),
     FORWARD_SCRATCH = ROOM(PAD(1)),
-    B_part_offset = ROOM(5),
-    A_offset = B_part_offset + ROOM(5),
+    B_column_1_offset = ROOM(5),
+    A_offset = B_column_1_offset + ROOM(5),
     FORWARD_SHARED = A_offset + ROOM(5 * PAD(5)),
     FORWARD_TOTALS = ROOM(1)
 };
 
 #define u_at(k) (forward + (k))
-
 #define target_at(k) (forward + target_offset + (k))
-
 #define scale_at(k) (forward + scale_offset + (k))
-
-#define forward_z_at(k) (forward + forward_tape_rows_offset + ((k) + 1) * FORWARD_TAPE_ROW)
-
+#define z_at(k) (forward + forward_tape_rows_offset + ((k) + 1) * FORWARD_TAPE_ROW)
 #define error_y_at(k) (forward + forward_tape_rows_offset + error_y_offset + ((k) + 1) * FORWARD_TAPE_ROW)
-
 #define half_square_error_y_sums (scratch)
-
-#define B_part_prepared (shared)
-
-#define forward_B_part_prepared (shared + B_part_offset)
-
+#define B_column_0_prepared (shared)
+#define B_column_1_prepared (shared + B_column_1_offset)
 #define A_packed (shared + A_offset)
 
 /* Of the backward sweep. */
 enum {
-    BACKWARD_TAPE_ROW = STAGGER(PAD(PAD(5))),
+    BACKWARD_TAPE_ROW = STAGGER(PAD(5)),
     BACKWARD_TAPE = ROOM((BLOCK + 1) * BACKWARD_TAPE_ROW),
     delta_s_offset = ROOM(PAD(5)),
     delta_y_times_z_offset = delta_s_offset + ROOM(PAD(5)),
     delta_y_offset = delta_y_times_z_offset + ROOM(PAD(5)),
-    BACKWARD_SCRATCH_ROW = STAGGER(PAD(PAD(5))),
+    BACKWARD_SCRATCH_ROW = STAGGER(PAD(5)),
     backward_scratch_rows_offset = delta_y_offset + ROOM(PAD(1)),
     BACKWARD_SCRATCH = backward_scratch_rows_offset + ROOM((BLOCK + 1) * BACKWARD_SCRATCH_ROW),
     BACKWARD_SHARED = ROOM(5 * PAD(5)),
@@ -639,50 +632,40 @@ enum {
 };
 
 #define delta_z_from_later_at(k) (backward + ((k) + 1) * BACKWARD_TAPE_ROW)
-
-#define delta_s_times_sums (scratch)
-
+#define delta_s_times_u_sums (scratch)
 #define delta_s_sums (scratch + delta_s_offset)
-
 #define delta_y_times_z_sums (scratch + delta_y_times_z_offset)
-
 #define delta_y_sums (scratch + delta_y_offset)
-
 #define delta_s_at(k) (scratch + backward_scratch_rows_offset + ((k) + 1) * BACKWARD_SCRATCH_ROW)
-
 #define A_transposed_packed (shared)
 
 /* Of the tangent sweep. */
 enum {
-    TANGENT_TAPE_ROW = STAGGER(PAD(PAD(5))),
+    TANGENT_TAPE_ROW = STAGGER(PAD(5)),
     TANGENT_TAPE = ROOM((BLOCK + 1) * TANGENT_TAPE_ROW),
     TANGENT_SCRATCH = 0,
-    V_B_part_offset = ROOM(5),
-    V_A_offset = V_B_part_offset + ROOM(5),
+    V_B_column_1_offset = ROOM(5),
+    V_A_offset = V_B_column_1_offset + ROOM(5),
     tangent_A_offset = V_A_offset + ROOM(5 * PAD(5)),
     TANGENT_SHARED = tangent_A_offset + ROOM(5 * PAD(5)),
     TANGENT_TOTALS = ROOM(0)
 };
 
 #define Psi_z_at(k) (tangent + ((k) + 1) * TANGENT_TAPE_ROW)
-
-#define V_B_part_prepared (shared)
-
-#define tangent_V_B_part_prepared (shared + V_B_part_offset)
-
+#define V_B_column_0_prepared (shared)
+#define V_B_column_1_prepared (shared + V_B_column_1_offset)
 #define V_A_packed (shared + V_A_offset)
-
 #define tangent_A_packed (shared + tangent_A_offset)
 
 /* Of the curvature sweep. */
 enum {
-    CURVATURE_TAPE_ROW = STAGGER(PAD(PAD(5))),
+    CURVATURE_TAPE_ROW = STAGGER(PAD(5)),
     CURVATURE_TAPE = ROOM((BLOCK + 1) * CURVATURE_TAPE_ROW),
     Psi_delta_s_offset = ROOM(PAD(5)),
     Psi_delta_y_term_offset = Psi_delta_s_offset + ROOM(PAD(5)),
     Psi_delta_y_offset = Psi_delta_y_term_offset + ROOM(PAD(5)),
-    curvature_Psi_delta_s_offset = PAD(5),
-    CURVATURE_SCRATCH_ROW = STAGGER(PAD(curvature_Psi_delta_s_offset + PAD(5))),
+    Psi_delta_s_2_offset = PAD(5),
+    CURVATURE_SCRATCH_ROW = STAGGER(Psi_delta_s_2_offset + PAD(5)),
     curvature_scratch_rows_offset = Psi_delta_y_offset + ROOM(PAD(1)),
     CURVATURE_SCRATCH = curvature_scratch_rows_offset + ROOM((BLOCK + 1) * CURVATURE_SCRATCH_ROW),
     A_transposed_offset = ROOM(5 * PAD(5)),
@@ -691,31 +674,23 @@ enum {
 };
 
 #define Psi_delta_z_from_later_at(k) (curvature + ((k) + 1) * CURVATURE_TAPE_ROW)
-
-#define Psi_delta_s_times_sums (scratch)
-
+#define Psi_delta_s_times_u_sums (scratch)
 #define Psi_delta_s_sums (scratch + Psi_delta_s_offset)
-
 #define Psi_delta_y_term_sums (scratch + Psi_delta_y_term_offset)
-
 #define Psi_delta_y_sums (scratch + Psi_delta_y_offset)
-
 #define curvature_delta_s_at(k) (scratch + curvature_scratch_rows_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
-
-#define Psi_delta_s_at(k) (scratch + curvature_scratch_rows_offset + curvature_Psi_delta_s_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
-
+#define Psi_delta_s_at(k) (scratch + curvature_scratch_rows_offset + Psi_delta_s_2_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
 #define V_A_transposed_packed (shared)
-
 #define curvature_A_transposed_packed (shared + A_transposed_offset)
 
 /* Of the gauss sweep. */
 enum {
-    GAUSS_TAPE_ROW = STAGGER(PAD(PAD(5))),
+    GAUSS_TAPE_ROW = STAGGER(PAD(5)),
     GAUSS_TAPE = ROOM((BLOCK + 1) * GAUSS_TAPE_ROW),
     gamma_s_offset = ROOM(PAD(5)),
     Psi_delta_y_times_z_offset = gamma_s_offset + ROOM(PAD(5)),
     gauss_Psi_delta_y_offset = Psi_delta_y_times_z_offset + ROOM(PAD(5)),
-    GAUSS_SCRATCH_ROW = STAGGER(PAD(PAD(5))),
+    GAUSS_SCRATCH_ROW = STAGGER(PAD(5)),
     gauss_scratch_rows_offset = gauss_Psi_delta_y_offset + ROOM(PAD(1)),
     GAUSS_SCRATCH = gauss_scratch_rows_offset + ROOM((BLOCK + 1) * GAUSS_SCRATCH_ROW),
     GAUSS_SHARED = ROOM(5 * PAD(5)),
@@ -723,22 +698,16 @@ enum {
 };
 
 #define gamma_z_from_later_at(k) (gauss + ((k) + 1) * GAUSS_TAPE_ROW)
-
-#define gamma_s_times_sums (scratch)
-
+#define gamma_s_times_u_sums (scratch)
 #define gamma_s_sums (scratch + gamma_s_offset)
-
 #define Psi_delta_y_times_z_sums (scratch + Psi_delta_y_times_z_offset)
-
 #define gauss_Psi_delta_y_sums (scratch + gauss_Psi_delta_y_offset)
-
 #define gamma_s_at(k) (scratch + gauss_scratch_rows_offset + ((k) + 1) * GAUSS_SCRATCH_ROW)
-
 #define gauss_A_transposed_packed (shared)
 
 /* Of the local sweep. */
 enum {
-    LOCAL_TAPE_ROW = STAGGER(PAD(PAD(5))),
+    LOCAL_TAPE_ROW = STAGGER(PAD(5)),
     LOCAL_TAPE = ROOM((BLOCK + 1) * LOCAL_TAPE_ROW),
     LOCAL_SCRATCH = 0,
     LOCAL_SHARED = ROOM(5 * PAD(5)),
@@ -752,26 +721,21 @@ enum {
     simulate_target_offset = ROOM(BLOCK),
     simulate_scale_offset = simulate_target_offset + ROOM(BLOCK),
     outputs_offset = simulate_scale_offset + ROOM(BLOCK),
-    SIMULATE_TAPE_ROW = STAGGER(PAD(PAD(5))),
+    SIMULATE_TAPE_ROW = STAGGER(PAD(5)),
     simulate_tape_rows_offset = outputs_offset + ROOM(BLOCK),
     SIMULATE_TAPE = simulate_tape_rows_offset + ROOM((BLOCK + 1) * SIMULATE_TAPE_ROW),
     SIMULATE_SCRATCH = 0,
-    simulate_B_part_offset = ROOM(5),
-    simulate_A_offset = simulate_B_part_offset + ROOM(5),
+    simulate_B_column_1_offset = ROOM(5),
+    simulate_A_offset = simulate_B_column_1_offset + ROOM(5),
     SIMULATE_SHARED = simulate_A_offset + ROOM(5 * PAD(5)),
     SIMULATE_TOTALS = ROOM(0)
 };
 
 #define simulate_u_at(k) (simulate + (k))
-
 #define outputs_at(k) (simulate + outputs_offset + (k))
-
 #define simulate_z_at(k) (simulate + simulate_tape_rows_offset + ((k) + 1) * SIMULATE_TAPE_ROW)
-
-#define simulate_B_part_prepared (shared)
-
-#define simulate_B_part2_prepared (shared + simulate_B_part_offset)
-
+#define simulate_B_column_0_prepared (shared)
+#define simulate_B_column_1_prepared (shared + simulate_B_column_1_offset)
 #define simulate_A_packed (shared + simulate_A_offset)
 
 /* Hands out a workspace piece by piece. With no memory behind it, it only counts. */
@@ -805,17 +769,17 @@ NOINLINE void multiply_5x5_outlined(real *restrict c, const real *restrict a, co
     multiply(c, 5, a, 1, BACKWARD_SCRATCH_ROW, b, FORWARD_TAPE_ROW, 5, steps, 5, 1);
 }
 
-NOINLINE void multiply_5x52_outlined(real *restrict c, const real *restrict a, const real *restrict b,
+NOINLINE void multiply_5x5_2_outlined(real *restrict c, const real *restrict a, const real *restrict b,
         ptrdiff_t steps) {
     multiply(c, 5, a, 1, CURVATURE_SCRATCH_ROW, b, TANGENT_TAPE_ROW, 5, steps, 5, 1);
 }
 
-NOINLINE void multiply_5x53_outlined(real *restrict c, const real *restrict a, const real *restrict b,
+NOINLINE void multiply_5x5_3_outlined(real *restrict c, const real *restrict a, const real *restrict b,
         ptrdiff_t steps) {
     multiply(c, 5, a, 1, CURVATURE_SCRATCH_ROW, b, FORWARD_TAPE_ROW, 5, steps, 5, 1);
 }
 
-NOINLINE void multiply_5x54_outlined(real *restrict c, const real *restrict a, const real *restrict b,
+NOINLINE void multiply_5x5_4_outlined(real *restrict c, const real *restrict a, const real *restrict b,
         ptrdiff_t steps) {
     multiply(c, 5, a, 1, GAUSS_SCRATCH_ROW, b, FORWARD_TAPE_ROW, 5, steps, 5, 1);
 }
@@ -823,10 +787,8 @@ NOINLINE void multiply_5x54_outlined(real *restrict c, const real *restrict a, c
 /* ---- The forward sweep ---- */
 
 NOINLINE void forward_prepare(real *restrict shared, const real *restrict w) {
-    for (int j = 0; j < 5; j++)
-        B_part_prepared[j] = w[2 * j + 25];
-    for (int j = 0; j < 5; j++)
-        forward_B_part_prepared[j] = w[2 * j + 26];
+    for (int j = 0; j < 5; j++) B_column_0_prepared[j] = w[2 * j + 25];
+    for (int j = 0; j < 5; j++) B_column_1_prepared[j] = w[2 * j + 26];
     pack(A_packed, w, 5, 1, 5, 5);
 }
 
@@ -839,21 +801,21 @@ NOINLINE void forward_prepare(real *restrict shared, const real *restrict w) {
  *     E = sum_k(0.5 * error{y(k)}^2) */
 NOINLINE void forward_block(const real *restrict shared, const real *restrict w, real *restrict scratch,
         real *restrict state, real *restrict forward_totals, real *restrict forward, ptrdiff_t steps) {
-    copy_rows(forward_z_at(-1), FORWARD_TAPE_ROW, state, 5, 1, 5);
+    copy_rows(z_at(-1), FORWARD_TAPE_ROW, state, 5, 1, 5);
     memset(half_square_error_y_sums, 0, sizeof(real) * PAD(1));
     for (ptrdiff_t k = 0; k < steps; k++) {
         TEMPORARY(s_term_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES)
-            v_store(s_term_k + i, v_fma(v_load(B_part_prepared + i), v_splat(u_at(k)[0]),
-                    v_load(forward_B_part_prepared + i)));
+            v_store(s_term_k + i, v_fma(v_load(B_column_0_prepared + i), v_splat(u_at(k)[0]),
+                    v_load(B_column_1_prepared + i)));
         /* s(k) = A x(k) + B [u(k); 1] */
         TEMPORARY(s_k, 5);
-        matvec(s_k, A_packed, forward_z_at(k - 1), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(s_k, A_packed, z_at(k - 1), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* z(k) = tanh(s(k)) */
-            v_store(forward_z_at(k) + i, v_tanh(v_load(s_k + i)));
+            v_store(z_at(k) + i, v_tanh(v_load(s_k + i)));
         }
-        const vec C_part_times_z_k = dot(w + 35, forward_z_at(k), 5);
+        const vec C_part_times_z_k = dot(w + 35, z_at(k), 5);
         /* y(k) = C [z(k); 1] */
         const vec y_k = v_splat(w[40]) + C_part_times_z_k;
         /* error{y(k)} = (y(k) - target{y(k)}) * scale{y(k)} */
@@ -861,7 +823,7 @@ NOINLINE void forward_block(const real *restrict shared, const real *restrict w,
         error_y_at(k)[0] = v_first(error_y_k);
         half_square_error_y_sums[0] += v_first(v_splat(0.5) * error_y_k * error_y_k);
     }
-    copy_rows(state, 5, forward_z_at(steps - 1), FORWARD_TAPE_ROW, 1, 5);
+    copy_rows(state, 5, z_at(steps - 1), FORWARD_TAPE_ROW, 1, 5);
     add_sums(forward_totals, half_square_error_y_sums, 1);
 }
 
@@ -887,7 +849,7 @@ NOINLINE void backward_block(const real *restrict shared, const real *restrict w
         real *restrict state, real *restrict backward_totals, real *restrict backward, const real *restrict forward,
         ptrdiff_t steps) {
     copy_rows(delta_z_from_later_at(steps - 1), BACKWARD_TAPE_ROW, state, 5, 1, 5);
-    memset(delta_s_times_sums, 0, sizeof(real) * PAD(5));
+    memset(delta_s_times_u_sums, 0, sizeof(real) * PAD(5));
     memset(delta_s_sums, 0, sizeof(real) * PAD(5));
     memset(delta_y_times_z_sums, 0, sizeof(real) * PAD(5));
     memset(delta_y_sums, 0, sizeof(real) * PAD(1));
@@ -898,26 +860,24 @@ NOINLINE void backward_block(const real *restrict shared, const real *restrict w
             /* delta{z(k)} = delta{x(k+1)} + C[:, 0:5]^T delta{y(k)} */
             const vec delta_z_i = v_fma(v_load(w + i + 35), delta_y_k, v_load(delta_z_from_later_at(k) + i));
             /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
-            v_store(delta_s_at(k) + i, v_fma(-v_load(forward_z_at(k) + i), v_load(forward_z_at(k) + i),
-                    v_splat(1.0)) * delta_z_i);
+            v_store(delta_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * delta_z_i);
         }
         /* delta{x(k)} = A^T delta{s(k)} */
         TEMPORARY(delta_x_k, 5);
         matvec(delta_x_k, A_transposed_packed, delta_s_at(k), NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(delta_z_from_later_at(k - 1) + i, v_load(delta_x_k + i));
-            v_store(delta_s_times_sums + i,
-                    v_load(delta_s_times_sums + i) + v_load(delta_s_at(k) + i) * v_splat(u_at(k)[0]));
+            v_store(delta_s_times_u_sums + i, v_load(delta_s_times_u_sums + i) +
+                    v_load(delta_s_at(k) + i) * v_splat(u_at(k)[0]));
             v_store(delta_s_sums + i, v_load(delta_s_sums + i) + v_load(delta_s_at(k) + i));
-            v_store(delta_y_times_z_sums + i,
-                    v_load(delta_y_times_z_sums + i) + delta_y_k * v_load(forward_z_at(k) + i));
+            v_store(delta_y_times_z_sums + i, v_load(delta_y_times_z_sums + i) + delta_y_k * v_load(z_at(k) + i));
         }
         delta_y_sums[0] += v_first(delta_y_k);
     }
     /* The sums over k of outer products, each as one matrix product */
-    multiply_5x5_outlined(backward_totals, delta_s_at(0), forward_z_at(-1), steps);
+    multiply_5x5_outlined(backward_totals, delta_s_at(0), z_at(-1), steps);
     copy_rows(state, 5, delta_z_from_later_at(-1), BACKWARD_TAPE_ROW, 1, 5);
-    add_sums(backward_totals + 25, delta_s_times_sums, 5);
+    add_sums(backward_totals + 25, delta_s_times_u_sums, 5);
     add_sums(backward_totals + 30, delta_s_sums, 5);
     add_sums(backward_totals + 35, delta_y_times_z_sums, 5);
     add_sums(backward_totals + 40, delta_y_sums, 1);
@@ -925,10 +885,8 @@ NOINLINE void backward_block(const real *restrict shared, const real *restrict w
 
 NOINLINE void backward_finish(const real *restrict backward_totals, real *restrict result) {
     copy_exactly(result, backward_totals, 25);
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 25] = backward_totals[j + 25];
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 26] = backward_totals[j + 30];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = backward_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = backward_totals[j + 30];
     copy_exactly(result + 35, backward_totals + 35, 5);
     result[40] = backward_totals[40];
 }
@@ -936,10 +894,8 @@ NOINLINE void backward_finish(const real *restrict backward_totals, real *restri
 /* ---- The tangent sweep ---- */
 
 NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    for (int j = 0; j < 5; j++)
-        V_B_part_prepared[j] = v[2 * j + 25];
-    for (int j = 0; j < 5; j++)
-        tangent_V_B_part_prepared[j] = v[2 * j + 26];
+    for (int j = 0; j < 5; j++) V_B_column_0_prepared[j] = v[2 * j + 25];
+    for (int j = 0; j < 5; j++) V_B_column_1_prepared[j] = v[2 * j + 26];
     pack(V_A_packed, v, 5, 1, 5, 5);
     pack(tangent_A_packed, w, 5, 1, 5, 5);
 }
@@ -955,17 +911,17 @@ NOINLINE void tangent_block(const real *restrict shared, real *restrict state, r
     for (ptrdiff_t k = 0; k < steps; k++) {
         TEMPORARY(Psi_s_term_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES)
-            v_store(Psi_s_term_k + i, v_fma(v_load(V_B_part_prepared + i), v_splat(u_at(k)[0]),
-                    v_load(tangent_V_B_part_prepared + i)));
-        TEMPORARY(Psi_s_term2_k, 5);
-        matvec(Psi_s_term2_k, V_A_packed, forward_z_at(k - 1), Psi_s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+            v_store(Psi_s_term_k + i, v_fma(v_load(V_B_column_0_prepared + i), v_splat(u_at(k)[0]),
+                    v_load(V_B_column_1_prepared + i)));
+        TEMPORARY(Psi_s_term_2_k, 5);
+        matvec(Psi_s_term_2_k, V_A_packed, z_at(k - 1), Psi_s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         /* Psi{s(k)} = A Psi{x(k)} + V_A x(k) + V_B [u(k); 1] */
         TEMPORARY(Psi_s_k, 5);
-        matvec(Psi_s_k, tangent_A_packed, Psi_z_at(k - 1), Psi_s_term2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(Psi_s_k, tangent_A_packed, Psi_z_at(k - 1), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)} */
-            v_store(Psi_z_at(k) + i, v_fma(-v_load(forward_z_at(k) + i), v_load(forward_z_at(k) + i),
-                    v_splat(1.0)) * v_load(Psi_s_k + i));
+            v_store(Psi_z_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * v_load(Psi_s_k +
+                    i));
         }
     }
     copy_rows(state, 5, Psi_z_at(steps - 1), TANGENT_TAPE_ROW, 1, 5);
@@ -990,19 +946,19 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
         real *restrict scratch, real *restrict state, real *restrict curvature_totals, real *restrict curvature,
         const real *restrict forward, const real *restrict backward, const real *restrict tangent, ptrdiff_t steps) {
     copy_rows(Psi_delta_z_from_later_at(steps - 1), CURVATURE_TAPE_ROW, state, 5, 1, 5);
-    memset(Psi_delta_s_times_sums, 0, sizeof(real) * PAD(5));
+    memset(Psi_delta_s_times_u_sums, 0, sizeof(real) * PAD(5));
     memset(Psi_delta_s_sums, 0, sizeof(real) * PAD(5));
     memset(Psi_delta_y_term_sums, 0, sizeof(real) * PAD(5));
     memset(Psi_delta_y_sums, 0, sizeof(real) * PAD(1));
     for (ptrdiff_t k = steps - 1; k >= 0; k--) {
-        const vec V_C_part_times_z_k = dot(v + 35, forward_z_at(k), 5);
+        const vec V_C_part_times_z_k = dot(v + 35, z_at(k), 5);
         const vec C_part_times_Psi_z_k = dot(w + 35, Psi_z_at(k), 5);
         /* delta{y(k)} = error{y(k)} * scale{y(k)} */
         const vec delta_y_k = v_guard(v_splat(error_y_at(k)[0]), v_splat(scale_at(k)[0]));
         TEMPORARY(delta_s_term_k, 5);
         TEMPORARY(delta_z_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec delta_s_term_i = v_fma(-v_load(forward_z_at(k) + i), v_load(forward_z_at(k) + i), v_splat(1.0));
+            const vec delta_s_term_i = v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0));
             v_store(delta_s_term_k + i, delta_s_term_i);
             /* delta{z(k)} = delta{x(k+1)} + C[:, 0:5]^T delta{y(k)} */
             const vec delta_z_i = v_fma(v_load(w + i + 35), delta_y_k, v_load(delta_z_from_later_at(k) + i));
@@ -1016,10 +972,10 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
         const vec Psi_delta_y_k = v_guard(v_guard(Psi_y_k, v_splat(scale_at(k)[0])), v_splat(scale_at(k)[0]));
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* Psi{delta{z(k)}} = Psi{delta{x(k+1)}} + C[:, 0:5]^T Psi{delta{y(k)}} + V_C[:, 0:5]^T delta{y(k)} */
-            const vec Psi_delta_z_i = v_fma(v_load(w + i + 35), Psi_delta_y_k,
-                    v_load(v + i + 35) * delta_y_k) + v_load(Psi_delta_z_from_later_at(k) + i);
-            const vec Psi_delta_s_term_i = v_load(delta_z_k + i) * -v_fma(v_load(forward_z_at(k) + i),
-                    v_load(Psi_z_at(k) + i), v_load(forward_z_at(k) + i) * v_load(Psi_z_at(k) + i));
+            const vec Psi_delta_z_i = v_fma(v_load(w + i + 35), Psi_delta_y_k, v_load(v + i + 35) * delta_y_k) +
+                    v_load(Psi_delta_z_from_later_at(k) + i);
+            const vec Psi_delta_s_term_i = v_load(delta_z_k + i) * -v_fma(v_load(z_at(k) + i), v_load(Psi_z_at(k) + i),
+                    v_load(z_at(k) + i) * v_load(Psi_z_at(k) + i));
             /* Psi{delta{s(k)}} = -2 * delta{z(k)} * z(k) * Psi{z(k)} + (1 - z(k)^2) * Psi{delta{z(k)}} */
             v_store(Psi_delta_s_at(k) + i, v_fma(v_load(delta_s_term_k + i), Psi_delta_z_i, Psi_delta_s_term_i));
         }
@@ -1032,19 +988,19 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
                 ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(Psi_delta_z_from_later_at(k - 1) + i, v_load(Psi_delta_x_k + i));
-            v_store(Psi_delta_s_times_sums + i,
-                    v_load(Psi_delta_s_times_sums + i) + v_load(Psi_delta_s_at(k) + i) * v_splat(u_at(k)[0]));
+            v_store(Psi_delta_s_times_u_sums + i, v_load(Psi_delta_s_times_u_sums + i) +
+                    v_load(Psi_delta_s_at(k) + i) * v_splat(u_at(k)[0]));
             v_store(Psi_delta_s_sums + i, v_load(Psi_delta_s_sums + i) + v_load(Psi_delta_s_at(k) + i));
-            v_store(Psi_delta_y_term_sums + i, v_load(Psi_delta_y_term_sums + i) + v_fma(Psi_delta_y_k,
-                    v_load(forward_z_at(k) + i), delta_y_k * v_load(Psi_z_at(k) + i)));
+            v_store(Psi_delta_y_term_sums + i, v_load(Psi_delta_y_term_sums + i) +
+                    v_fma(Psi_delta_y_k, v_load(z_at(k) + i), delta_y_k * v_load(Psi_z_at(k) + i)));
         }
         Psi_delta_y_sums[0] += v_first(Psi_delta_y_k);
     }
     /* The sums over k of outer products, each as one matrix product */
-    multiply_5x52_outlined(curvature_totals, curvature_delta_s_at(0), Psi_z_at(-1), steps);
-    multiply_5x53_outlined(curvature_totals, Psi_delta_s_at(0), forward_z_at(-1), steps);
+    multiply_5x5_2_outlined(curvature_totals, curvature_delta_s_at(0), Psi_z_at(-1), steps);
+    multiply_5x5_3_outlined(curvature_totals, Psi_delta_s_at(0), z_at(-1), steps);
     copy_rows(state, 5, Psi_delta_z_from_later_at(-1), CURVATURE_TAPE_ROW, 1, 5);
-    add_sums(curvature_totals + 25, Psi_delta_s_times_sums, 5);
+    add_sums(curvature_totals + 25, Psi_delta_s_times_u_sums, 5);
     add_sums(curvature_totals + 30, Psi_delta_s_sums, 5);
     add_sums(curvature_totals + 35, Psi_delta_y_term_sums, 5);
     add_sums(curvature_totals + 40, Psi_delta_y_sums, 1);
@@ -1052,10 +1008,8 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
 
 NOINLINE void curvature_finish(const real *restrict curvature_totals, real *restrict result) {
     copy_exactly(result, curvature_totals, 25);
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 25] = curvature_totals[j + 25];
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 26] = curvature_totals[j + 30];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = curvature_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = curvature_totals[j + 30];
     copy_exactly(result + 35, curvature_totals + 35, 5);
     result[40] = curvature_totals[40];
 }
@@ -1078,12 +1032,12 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
         real *restrict scratch, real *restrict state, real *restrict gauss_totals, real *restrict gauss,
         const real *restrict forward, const real *restrict tangent, ptrdiff_t steps) {
     copy_rows(gamma_z_from_later_at(steps - 1), GAUSS_TAPE_ROW, state, 5, 1, 5);
-    memset(gamma_s_times_sums, 0, sizeof(real) * PAD(5));
+    memset(gamma_s_times_u_sums, 0, sizeof(real) * PAD(5));
     memset(gamma_s_sums, 0, sizeof(real) * PAD(5));
     memset(Psi_delta_y_times_z_sums, 0, sizeof(real) * PAD(5));
     memset(gauss_Psi_delta_y_sums, 0, sizeof(real) * PAD(1));
     for (ptrdiff_t k = steps - 1; k >= 0; k--) {
-        const vec V_C_part_times_z_k = dot(v + 35, forward_z_at(k), 5);
+        const vec V_C_part_times_z_k = dot(v + 35, z_at(k), 5);
         const vec C_part_times_Psi_z_k = dot(w + 35, Psi_z_at(k), 5);
         /* Psi{y(k)} = C [Psi{z(k)}; 0] + V_C [z(k); 1] */
         const vec Psi_y_k = v_splat(v[40]) + V_C_part_times_z_k + C_part_times_Psi_z_k;
@@ -1093,26 +1047,25 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
             /* gamma{z(k)} = gamma{x(k+1)} + C[:, 0:5]^T Psi{delta{y(k)}} */
             const vec gamma_z_i = v_fma(v_load(w + i + 35), Psi_delta_y_k, v_load(gamma_z_from_later_at(k) + i));
             /* gamma{s(k)} = (1 - z(k)^2) * gamma{z(k)} */
-            v_store(gamma_s_at(k) + i, v_fma(-v_load(forward_z_at(k) + i), v_load(forward_z_at(k) + i),
-                    v_splat(1.0)) * gamma_z_i);
+            v_store(gamma_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * gamma_z_i);
         }
         /* gamma{x(k)} = A^T gamma{s(k)} */
         TEMPORARY(gamma_x_k, 5);
         matvec(gamma_x_k, gauss_A_transposed_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(gamma_z_from_later_at(k - 1) + i, v_load(gamma_x_k + i));
-            v_store(gamma_s_times_sums + i,
-                    v_load(gamma_s_times_sums + i) + v_load(gamma_s_at(k) + i) * v_splat(u_at(k)[0]));
+            v_store(gamma_s_times_u_sums + i, v_load(gamma_s_times_u_sums + i) +
+                    v_load(gamma_s_at(k) + i) * v_splat(u_at(k)[0]));
             v_store(gamma_s_sums + i, v_load(gamma_s_sums + i) + v_load(gamma_s_at(k) + i));
-            v_store(Psi_delta_y_times_z_sums + i,
-                    v_load(Psi_delta_y_times_z_sums + i) + Psi_delta_y_k * v_load(forward_z_at(k) + i));
+            v_store(Psi_delta_y_times_z_sums + i, v_load(Psi_delta_y_times_z_sums + i) +
+                    Psi_delta_y_k * v_load(z_at(k) + i));
         }
         gauss_Psi_delta_y_sums[0] += v_first(Psi_delta_y_k);
     }
     /* The sums over k of outer products, each as one matrix product */
-    multiply_5x54_outlined(gauss_totals, gamma_s_at(0), forward_z_at(-1), steps);
+    multiply_5x5_4_outlined(gauss_totals, gamma_s_at(0), z_at(-1), steps);
     copy_rows(state, 5, gamma_z_from_later_at(-1), GAUSS_TAPE_ROW, 1, 5);
-    add_sums(gauss_totals + 25, gamma_s_times_sums, 5);
+    add_sums(gauss_totals + 25, gamma_s_times_u_sums, 5);
     add_sums(gauss_totals + 30, gamma_s_sums, 5);
     add_sums(gauss_totals + 35, Psi_delta_y_times_z_sums, 5);
     add_sums(gauss_totals + 40, gauss_Psi_delta_y_sums, 1);
@@ -1120,10 +1073,8 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
 
 NOINLINE void gauss_finish(const real *restrict gauss_totals, real *restrict result) {
     copy_exactly(result, gauss_totals, 25);
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 25] = gauss_totals[j + 25];
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 26] = gauss_totals[j + 30];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = gauss_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = gauss_totals[j + 30];
     copy_exactly(result + 35, gauss_totals + 35, 5);
     result[40] = gauss_totals[40];
 }
@@ -1141,34 +1092,28 @@ INLINE void local_row(const real *restrict shared, const real *restrict w, real 
     TEMPORARY(slope_by_s_k, 5);
     UNROLL for (int i = 0; i < 5; i += LANES) {
         const vec slope_by_z_i = v_fma(v_load(w + i + 35), slope_by_y_k, v_load(seed + i));
-        v_store(slope_by_s_k + i, v_fma(-v_load(forward_z_at(k) + i), v_load(forward_z_at(k) + i),
-                v_splat(1.0)) * slope_by_z_i);
+        v_store(slope_by_s_k + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * slope_by_z_i);
     }
     TEMPORARY(slope_by_x_k, 5);
     matvec(slope_by_x_k, local_A_transposed_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
-    TEMPORARY(slope_by_s_times_k, 5);
+    TEMPORARY(slope_by_s_times_u_k, 5);
     TEMPORARY(slope_by_y_times_z_k, 5);
     UNROLL for (int i = 0; i < 5; i += LANES) {
-        v_store(slope_by_s_times_k + i, v_load(slope_by_s_k + i) * v_splat(u_at(k)[0]));
-        v_store(slope_by_y_times_z_k + i, slope_by_y_k * v_load(forward_z_at(k) + i));
+        v_store(slope_by_s_times_u_k + i, v_load(slope_by_s_k + i) * v_splat(u_at(k)[0]));
+        v_store(slope_by_y_times_z_k + i, slope_by_y_k * v_load(z_at(k) + i));
         v_store(slopes + i, v_load(slopes + i) + v_within(v_load(slope_by_x_k + i), 5 - i));
     }
-    multiply(local_totals, 5, slope_by_s_k, 1, 0, forward_z_at(k - 1), FORWARD_TAPE_ROW, 5, 1, 5, 0);
-    UNROLL for (int i = 0; i < 5; i += LANES)
-        v_store(local_totals + i + 25, v_load(slope_by_s_times_k + i));
-    UNROLL for (int i = 0; i < 5; i += LANES)
-        v_store(local_totals + i + 30, v_load(slope_by_s_k + i));
-    UNROLL for (int i = 0; i < 5; i += LANES)
-        v_store(local_totals + i + 35, v_load(slope_by_y_times_z_k + i));
+    multiply(local_totals, 5, slope_by_s_k, 1, 0, z_at(k - 1), FORWARD_TAPE_ROW, 5, 1, 5, 0);
+    UNROLL for (int i = 0; i < 5; i += LANES) v_store(local_totals + i + 25, v_load(slope_by_s_times_u_k + i));
+    UNROLL for (int i = 0; i < 5; i += LANES) v_store(local_totals + i + 30, v_load(slope_by_s_k + i));
+    UNROLL for (int i = 0; i < 5; i += LANES) v_store(local_totals + i + 35, v_load(slope_by_y_times_z_k + i));
     local_totals[40] = v_first(slope_by_y_k);
 }
 
 NOINLINE void local_finish(const real *restrict local_totals, real *restrict result) {
     copy_exactly(result, local_totals, 25);
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 25] = local_totals[j + 25];
-    for (int j = 0; j < 5; j++)
-        result[2 * j + 26] = local_totals[j + 30];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = local_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = local_totals[j + 30];
     copy_exactly(result + 35, local_totals + 35, 5);
     result[40] = local_totals[40];
 }
@@ -1176,10 +1121,8 @@ NOINLINE void local_finish(const real *restrict local_totals, real *restrict res
 /* ---- The simulate sweep ---- */
 
 NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w) {
-    for (int j = 0; j < 5; j++)
-        simulate_B_part_prepared[j] = w[2 * j + 25];
-    for (int j = 0; j < 5; j++)
-        simulate_B_part2_prepared[j] = w[2 * j + 26];
+    for (int j = 0; j < 5; j++) simulate_B_column_0_prepared[j] = w[2 * j + 25];
+    for (int j = 0; j < 5; j++) simulate_B_column_1_prepared[j] = w[2 * j + 26];
     pack(simulate_A_packed, w, 5, 1, 5, 5);
 }
 
@@ -1190,8 +1133,8 @@ NOINLINE void simulate_block(const real *restrict shared, const real *restrict w
     for (ptrdiff_t k = 0; k < steps; k++) {
         TEMPORARY(s_term_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES)
-            v_store(s_term_k + i, v_fma(v_load(simulate_B_part_prepared + i), v_splat(simulate_u_at(k)[0]),
-                    v_load(simulate_B_part2_prepared + i)));
+            v_store(s_term_k + i, v_fma(v_load(simulate_B_column_0_prepared + i), v_splat(simulate_u_at(k)[0]),
+                    v_load(simulate_B_column_1_prepared + i)));
         /* s(k) = A x(k) + B [u(k); 1] */
         TEMPORARY(s_k, 5);
         matvec(s_k, simulate_A_packed, simulate_z_at(k - 1), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
@@ -1312,7 +1255,6 @@ NOINLINE void carve_arena(arena *a, const grnn_job *job) {
     a->backward = carve_sweep(&pieces, BACKWARD_SHARED, BACKWARD_TOTALS, (size_t)BACKWARD_TAPE * (a->resident ? all : 1));
     if (scratch < BACKWARD_SCRATCH) scratch = BACKWARD_SCRATCH;
     a->tangent = carve_sweep(&pieces, TANGENT_SHARED, TANGENT_TOTALS, (size_t)TANGENT_TAPE * a->segment);
-    if (scratch < TANGENT_SCRATCH) scratch = TANGENT_SCRATCH;
     a->curvature = carve_sweep(&pieces, CURVATURE_SHARED, CURVATURE_TOTALS, (size_t)CURVATURE_TAPE);
     if (scratch < CURVATURE_SCRATCH) scratch = CURVATURE_SCRATCH;
     a->gauss = carve_sweep(&pieces, GAUSS_SHARED, GAUSS_TOTALS, (size_t)GAUSS_TAPE);
@@ -1333,7 +1275,6 @@ enum { RUN_FORWARD = 1, RUN_BACKWARD = 2, RUN_TANGENT = 4, RUN_CURVATURE = 8, RU
 /* Runs some sweeps over one block of a group, whose first block has the given slot. Returns the block's loss. */
 NOINLINE real run_block(const arena *a, const grnn_job *job, const group *g, size_t slot, size_t block, int run) {
     const size_t rows = LEAST(BLOCK, g->steps - block * BLOCK), turn = block % a->segment;
-    const ptrdiff_t steps = (ptrdiff_t)rows;
     real *const forward = a->forward.tape + (slot + turn) * FORWARD_TAPE;
     real *const backward = a->backward.tape + (a->resident ? slot + turn : 0) * BACKWARD_TAPE;
     real *const tangent = a->tangent.tape + turn * TANGENT_TAPE;
@@ -1345,18 +1286,19 @@ NOINLINE real run_block(const arena *a, const grnn_job *job, const group *g, siz
         memset(a->forward.totals, 0, FORWARD_TOTALS * sizeof(real));
     }
     if (run & RUN_FORWARD)
-        forward_block(a->forward.shared, a->w, a->scratch, a->forward.state, a->forward.totals, forward, steps);
+        forward_block(a->forward.shared, a->w, a->scratch, a->forward.state, a->forward.totals, forward,
+                (ptrdiff_t)rows);
     if (run & RUN_BACKWARD)
         backward_block(a->backward.shared, a->w, a->scratch, a->backward.state, a->backward.totals, backward, forward,
-                steps);
+                (ptrdiff_t)rows);
     if (run & RUN_TANGENT)
-        tangent_block(a->tangent.shared, a->tangent.state, tangent, forward, steps);
+        tangent_block(a->tangent.shared, a->tangent.state, tangent, forward, (ptrdiff_t)rows);
     if (run & RUN_CURVATURE)
-        curvature_block(a->curvature.shared, a->w, a->v, a->scratch, a->curvature.state, a->curvature.totals, curvature,
-                forward, backward, tangent, steps);
+        curvature_block(a->curvature.shared, a->w, a->v, a->scratch, a->curvature.state, a->curvature.totals,
+                curvature, forward, backward, tangent, (ptrdiff_t)rows);
     if (run & RUN_GAUSS)
         gauss_block(a->gauss.shared, a->w, a->v, a->scratch, a->gauss.state, a->gauss.totals, gauss, forward, tangent,
-                steps);
+                (ptrdiff_t)rows);
     if (run & RUN_FORWARD)
         forward_finish(a->forward.totals, &loss);
     return loss;

@@ -1,5 +1,18 @@
 /* Kernels made by rnngen. ofrnn: Output-feedback (Jordan) network
- * ofrnn.h describes the functions. */
+ * ofrnn.h describes the functions, and `rnngen derive` the notation.
+ *
+ * The recursions, each under its equations:
+ *     line  787  forward_block    Forward equations and loss, for k rising
+ *     line  831  backward_block   Gradient, for k falling
+ *     line  898  tangent_block    Psi recursions, for k rising
+ *     line  936  curvature_block  Hessian times v: Psi of the gradient, for k falling
+ *     line 1021  gauss_block      Gauss-Newton product, for k falling
+ *     line 1083  local_row        One row of one step's Jacobian
+ *     line 1125  simulate_block   The outputs alone, for k rising
+ * Before them come the helpers that they use, and the workspace's layout. After them come the public functions.
+ *
+ * A name ends in its role. z_at(k) is z(k) on the tape, z_k is this step's, and z_i is the vector of it from
+ * element i on. What is _prepared or _packed comes from the weights, once for each call. */
 
 #include "ofrnn.h"
 
@@ -132,8 +145,18 @@ typedef double real;
 typedef real vec __attribute__((vector_size(RNNGEN_VECTOR_BYTES)));
 typedef real vec_unaligned __attribute__((vector_size(RNNGEN_VECTOR_BYTES), aligned(8)));
 typedef uint64_t vec_bits __attribute__((vector_size(RNNGEN_VECTOR_BYTES)));
+#else
+typedef real vec;
+typedef real vec_unaligned;
+typedef uint64_t vec_bits;
+#endif
 
-/* RNNGEN_EACH(f, x) lists f(0, x), f(1, x), ... for every lane. */
+/* OF_LANES(f, x) initialises a vec with f(0, x), f(1, x), ... */
+#if LANES > 1
+#define OF_LANES(f, x) {RNNGEN_EACH(f, x)}
+#else
+#define OF_LANES(f, x) f(0, x)
+#endif
 #if LANES == 2
 #define RNNGEN_EACH(f, x) f(0, x), f(1, x)
 #elif LANES == 4
@@ -143,6 +166,7 @@ typedef uint64_t vec_bits __attribute__((vector_size(RNNGEN_VECTOR_BYTES)));
 #endif
 #define RNNGEN_SAME(lane, x) x
 #define RNNGEN_PARTNER(lane, distance) (lane ^ distance)
+
 /* Each lane takes element pick(lane, n) of a and b, end to end. n is a constant. */
 #ifdef __clang__
 #define MIX(a, b, pick, n) __builtin_shufflevector(a, b, RNNGEN_EACH(pick, n))
@@ -152,32 +176,52 @@ typedef uint64_t vec_bits __attribute__((vector_size(RNNGEN_VECTOR_BYTES)));
 
 INLINE vec v_load(const real *p) { return *(const vec_unaligned *)p; }
 INLINE void v_store(real *p, vec x) { *(vec_unaligned *)p = x; }
-INLINE vec v_splat(real x) { vec y = {RNNGEN_EACH(RNNGEN_SAME, x)}; return y; }
+INLINE vec v_splat(real x) { vec y = OF_LANES(RNNGEN_SAME, x); return y; }
+
+#if LANES > 1
 INLINE real v_first(vec x) { return x[0]; }
+#else
+INLINE real v_first(vec x) { return x; }
+#endif
+
+#if LANES > 1
 INLINE vec_bits v_to_bits(vec x) { return (vec_bits)x; }
 INLINE vec v_from_bits(vec_bits x) { return (vec)x; }
+#else
+INLINE vec_bits v_to_bits(vec x) { vec_bits y; memcpy(&y, &x, sizeof y); return y; }
+INLINE vec v_from_bits(vec_bits x) { vec y; memcpy(&y, &x, sizeof y); return y; }
+#endif
 
-/* x in the lanes where the mask is all ones, y where it is zero. */
+/* x in the lanes where the mask is set, and y in the others. A mask is a comparison, or all ones and zeros. */
 INLINE vec v_select(vec_bits mask, vec x, vec y) {
-#if !defined(__clang__) && RNNGEN_VECTOR_BYTES == 32 && RNNGEN_TARGET_BYTES == 32
+#if LANES == 1
+    return mask ? x : y;
+#elif !defined(__clang__) && RNNGEN_VECTOR_BYTES == 32 && RNNGEN_TARGET_BYTES == 32
     return __builtin_ia32_blendvpd256(y, x, (vec)mask);
 #else
     return (vec)((mask & (vec_bits)x) | (~mask & (vec_bits)y));
 #endif
 }
+
 INLINE vec v_if_lt(vec a, vec b, vec x, vec y) { return v_select((vec_bits)(a < b), x, y); }
-INLINE vec v_if_le(vec a, vec b, vec x, vec y) { return v_select((vec_bits)(a <= b), x, y); }
+
 INLINE vec v_if_eq(vec a, vec b, vec x, vec y) { return v_select((vec_bits)(a == b), x, y); }
 
-/* The first n lanes of x, then zeros. */
-INLINE vec v_head(vec x, int n) {
-    const vec lane = {RNNGEN_EACH(RNNGEN_PARTNER, 0)};
-    return (vec)((vec_bits)x & (vec_bits)(lane < v_splat((real)n)));
+/* The first n lanes of x, then zeros, for any n above zero. */
+INLINE vec v_within(vec x, int n) {
+#if LANES > 1
+    const vec lane = OF_LANES(RNNGEN_PARTNER, 0);
+    if (n < LANES) return (vec)((vec_bits)x & (vec_bits)(lane < v_splat((real)n)));
+#endif
+    (void)n;
+    return x;
 }
 
 /* The sum of the lanes, in every lane. */
 INLINE vec v_sum(vec x) {
+#if LANES > 1
     x += MIX(x, x, RNNGEN_PARTNER, 1);
+#endif
 #if LANES > 2
     x += MIX(x, x, RNNGEN_PARTNER, 2);
 #endif
@@ -186,23 +230,6 @@ INLINE vec v_sum(vec x) {
 #endif
     return x;
 }
-#else
-typedef real vec;
-typedef uint64_t vec_bits;
-
-INLINE vec v_load(const real *p) { return *p; }
-INLINE void v_store(real *p, vec x) { *p = x; }
-INLINE vec v_splat(real x) { return x; }
-INLINE real v_first(vec x) { return x; }
-INLINE vec_bits v_to_bits(vec x) { vec_bits y; memcpy(&y, &x, sizeof y); return y; }
-INLINE vec v_from_bits(vec_bits x) { vec y; memcpy(&y, &x, sizeof y); return y; }
-INLINE vec v_select(vec_bits mask, vec x, vec y) { return mask ? x : y; }
-INLINE vec v_if_lt(vec a, vec b, vec x, vec y) { return a < b ? x : y; }
-INLINE vec v_if_le(vec a, vec b, vec x, vec y) { return a <= b ? x : y; }
-INLINE vec v_if_eq(vec a, vec b, vec x, vec y) { return a == b ? x : y; }
-INLINE vec v_head(vec x, int n) { (void)n; return x; }
-INLINE vec v_sum(vec x) { return x; }
-#endif
 
 #if defined(RNNGEN_REGISTER) && (defined(__FMA__) || defined(__aarch64__) || RNNGEN_VECTOR_BYTES == 64)
 #define RNNGEN_FUSED 1
@@ -274,17 +301,10 @@ typedef int fp_mode;
 INLINE fp_mode fp_enter(void) { return 0; }
 INLINE void fp_leave(fp_mode mode) { (void)mode; }
 #endif
-/* ---- end of the SIMD layer ---- */
 
+/* ---- Vector maths ---- */
 
-INLINE vec_bits v_sign_bit(vec x) { return v_to_bits(x) & (uint64_t)1 << 63; }
-INLINE vec v_abs(vec x) { return v_from_bits(v_to_bits(x) & (uint64_t)-1 >> 1); }
-
-/* x, negated where the sign bit of y is set. */
-INLINE vec v_times_sign(vec x, vec y) { return v_from_bits(v_to_bits(x) ^ v_sign_bit(y)); }
-
-
-/* b, held below or above a. A NaN in b is passed through. */
+/* b, held below a. A NaN in b is passed through. */
 INLINE vec v_at_most(vec a, vec b) {
 #ifdef RNNGEN_BINARY
     vec y;
@@ -294,6 +314,8 @@ INLINE vec v_at_most(vec a, vec b) {
     return v_if_lt(a, b, a, b);
 #endif
 }
+
+/* b, held above a. A NaN in b is passed through. */
 INLINE vec v_at_least(vec a, vec b) {
 #ifdef RNNGEN_BINARY
     vec y;
@@ -303,8 +325,8 @@ INLINE vec v_at_least(vec a, vec b) {
     return v_if_lt(b, a, a, b);
 #endif
 }
-INLINE vec v_clamp(vec x, vec low, vec high) { return v_at_most(high, v_at_least(low, x)); }
 
+INLINE vec v_clamp(vec x, vec low, vec high) { return v_at_most(high, v_at_least(low, x)); }
 
 /* x, rounded to `real` and hidden from a compiler that would cancel (x + c) - c. */
 INLINE vec v_settled(vec x) {
@@ -322,7 +344,6 @@ INLINE vec v_settled(vec x) {
 INLINE vec v_rounded(vec x, vec scale) { return v_settled(v_fma(x, scale, RNNGEN_ROUNDER)); }
 INLINE vec v_integer(vec rounded) { return v_settled(rounded - RNNGEN_ROUNDER); }
 INLINE vec v_two_to(vec rounded) { return v_from_bits(v_to_bits(rounded) << 52); }
-
 
 /* With x = n ln(2)/2 + r, s = 2^n and tanh r = odd / even, the addition formula gives
    tanh x = ((s + 1) odd + (s - 1) even) / ((s + 1) even + (s - 1) odd). */
@@ -344,17 +365,63 @@ INLINE vec v_tanh(vec x) {
 #endif
 }
 
+/* ---- Arrays ---- */
 
-/* ---- Matrix kernels ---- */
+#define CEIL(n, d) (((n) + (d) - 1) / (d))
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+#define PAD(n) (CEIL(n, LANES) * LANES)
 
 /* Reals per element of a signal, and elements per vector. */
 #define CELL 1
 #define UNITS (LANES / CELL)
-#define CEIL(n, d) (((n) + (d) - 1) / (d))
-#define LEAST(a, b) ((a) < (b) ? (a) : (b))
-#define PAD(n) (CEIL(n, LANES) * LANES)
-/* The size of equal parts of n, none above `most`. */
-#define EVENLY(n, most) CEIL(n, CEIL(n, most))
+
+#define LINE (64 / (int)sizeof(real))
+/* Whole cache lines for n reals and one vector more: loads and stores run past an array's end. */
+#define ROOM(n) (CEIL((n) + LANES, LINE) * LINE)
+/* A stride that does not map all its rows to a few sets of the cache. */
+#define STAGGER(n) ((n) + ((n) && (n) % (4 * LINE) == 0 ? LINE : 0))
+
+#if RNNGEN_GNU
+#define TEMPORARY(name, n) real name[PAD(n) + LANES] __attribute__((aligned(LANES * sizeof(real))))
+#else
+#define TEMPORARY(name, n) real name[n]
+#endif
+
+/* Touches nothing past the n reals. A call to memcpy costs more than a short copy. */
+INLINE void copy_exactly(real *restrict to, const real *restrict from, int n) {
+    if (n < LANES || n > 32 * LANES) {
+        memcpy(to, from, (size_t)n * sizeof(real));
+        return;
+    }
+    UNROLL for (int i = 0; i + LANES < n; i += LANES) v_store(to + i, v_load(from + i));
+    v_store(to + n - LANES, v_load(from + n - LANES));
+}
+
+INLINE void copy_rows(real *to, ptrdiff_t to_row, const real *from, ptrdiff_t from_row, ptrdiff_t rows, size_t width) {
+    for (ptrdiff_t r = 0; r < rows; r++) memcpy(to + r * to_row, from + r * from_row, width * sizeof(real));
+}
+
+NOINLINE void add_sums(real *totals, const real *sums, int n) {
+    for (int i = 0; i < n; i++) totals[i] += sums[i];
+}
+
+/* Takes n reals from each of `count` sequences, `apart` reals apart; zeros if there is no source. */
+NOINLINE void read_cells(real *to, const real *from, size_t at, size_t apart, size_t count, size_t n) {
+    if (!from) {
+        memset(to, 0, n * CELL * sizeof(real));
+        return;
+    }
+    (void)apart, (void)count;
+    memcpy(to, from + at, n * sizeof(real));
+}
+
+NOINLINE void write_cells(real *to, const real *from, size_t at, size_t apart, size_t count, size_t n) {
+    if (!to) return;
+    (void)apart, (void)count;
+    memcpy(to + at, from, n * sizeof(real));
+}
+
+/* ---- Matrix kernels ---- */
 
 /* Each running sum is a variable of its own: compilers leave parts of an array in memory. */
 #define FIRST_SUMS(f) f(0) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8) f(9) f(10) f(11)
@@ -365,13 +432,10 @@ INLINE vec v_tanh(vec x) {
 #define ACCUMULATORS 24
 #define EACH_SUM(f) FIRST_SUMS(f) f(12) f(13) f(14) f(15) f(16) f(17) f(18) f(19) f(20) f(21) f(22) f(23)
 #endif
-#define STRIP (REGISTERS == 16 ? 3 : 4) /* vectors across a tile of sums */
-#define TILE_LOAD(i) (i >= vectors ? v_splat(0) : rows > 1 ? in_register(v_load(b + i * LANES)) : v_load(b + i * LANES))
-#define ZERO_SUM(n) vec sum##n = v_splat(0);
 #define LIST_SUM(n) sum##n,
 
-/* The first n lanes of x, for any n above zero. */
-INLINE vec v_within(vec x, int n) { return n < LANES ? v_head(x, n) : x; }
+/* The size of equal parts of n, none above `most`. */
+#define EVENLY(n, most) CEIL(n, CEIL(n, most))
 
 /* Left to itself, GCC loads a vector again for each use. */
 INLINE vec in_register(vec x) {
@@ -389,17 +453,19 @@ INLINE vec dot(const real *a, const real *b, int n) {
         odd = v_fma(v_load(a + i + LANES), v_load(b + i + LANES), odd);
     }
     if (i + LANES <= n) even = v_fma(v_load(a + i), v_load(b + i), even);
-    if (n % LANES) odd += v_head(v_load(a + n - n % LANES) * v_load(b + n - n % LANES), n % LANES);
+    if (n % LANES) odd += v_within(v_load(a + n - n % LANES) * v_load(b + n - n % LANES), n % LANES);
     return v_sum(n < LANES ? odd : n == LANES ? even : even + odd);
 }
 
-/* A packed matrix is panels of whole rows, each stored column by column, so that matvec reads it in order. */
-#define PANEL(rows) EVENLY(CEIL(rows, UNITS), LEAST(ACCUMULATORS, 16))
+/* A panel is as many vectors of rows as there are registers for their sums. */
+#define PANEL(vectors) EVENLY(vectors, LEAST(ACCUMULATORS, 16))
 
+/* A packed matrix is bands of rows, each stored column by column, so that matvec reads it in order. */
+#define BAND(rows) (PANEL(CEIL(rows, UNITS)) * UNITS)
 NOINLINE void pack(real *to, const real *from, ptrdiff_t down, ptrdiff_t across, int rows, int columns) {
-    const int panel = PANEL(rows) * UNITS;
-    for (int first = 0; first < rows; first += panel) {
-        const int height = LEAST(panel, rows - first), padded = CEIL(height, UNITS) * UNITS;
+    const int band = BAND(rows);
+    for (int first = 0; first < rows; first += band) {
+        const int height = LEAST(band, rows - first), padded = CEIL(height, UNITS) * UNITS;
         for (int j = 0; j < columns; j++, to += padded) {
             const real *column = from + first * down + j * across;
             int i = 0;
@@ -448,17 +514,22 @@ INLINE void panel_times(real *y, const real *panel, int stride, const real *x, c
     }
 }
 
-/* y = W x + addend, for a packed W. Every other turn takes the panels in reverse, last used first, so that
-   a matrix too large for the cache finds a part of itself there. */
-#define matvec(y, packed, x, addend, adds, rows, columns, turn) do { \
-    enum { vectors_ = CEIL(rows, UNITS), panel_ = PANEL(rows), panels_ = CEIL(vectors_, panel_) }; \
-    for (ptrdiff_t p_ = 0; p_ < panels_; p_++) { \
-        const ptrdiff_t i_ = ((turn) ? panels_ - 1 - p_ : p_) * panel_; \
-        const real *const weights_ = (packed) + i_ * UNITS * (columns); \
-        const real *const start_ = (addend) + i_ * (adds == ADD_SIGNAL ? LANES : adds == ADD_SHARED ? UNITS : 0); \
-        if (vectors_ % panel_ != 0 && i_ + panel_ > vectors_) \
-            panel_times((y) + i_ * LANES, weights_, vectors_ % panel_ * UNITS, x, start_, adds, vectors_ % panel_, columns); \
-        else panel_times((y) + i_ * LANES, weights_, panel_ * UNITS, x, start_, adds, panel_, columns); \
+/* The band of `vectors` vectors from number `first` on, a panel at a time. */
+#define band_times(y, matrix, x, addend, adds, first, vectors, columns) \
+    FIRST_TO_LAST(p_, part_, vectors, PANEL(vectors), panel_times( \
+        (y) + (first + p_) * LANES, (matrix) + (first * (columns) + p_) * UNITS, (vectors) * UNITS, x, \
+        adds ? addend + (first + p_) * (adds == ADD_SIGNAL ? LANES : UNITS) : NULL, adds, part_, columns))
+
+/* y = W x + addend, for a W packed in bands of `height` rows. Every other turn takes the bands in reverse, last
+   used first, so that a matrix too large for the cache finds a part of itself there. */
+#define matvec(y, matrix, x, addend, adds, rows, columns, height, turn) do { \
+    enum { vectors_ = CEIL(rows, UNITS), band_ = LEAST(CEIL(height, UNITS), CEIL(rows, UNITS)) }; \
+    enum { bands_ = CEIL(vectors_, band_), last_ = (vectors_ - 1) % band_ + 1 }; \
+    const real *const addend_ = addend; \
+    for (ptrdiff_t b_ = 0; b_ < bands_; b_++) { \
+        const ptrdiff_t first_ = ((turn) ? bands_ - 1 - b_ : b_) * band_; \
+        if (vectors_ % band_ != 0 && first_ + band_ > vectors_) band_times(y, matrix, x, addend_, adds, first_, last_, columns); \
+        else band_times(y, matrix, x, addend_, adds, first_, band_, columns); \
     } \
 } while (0)
 
@@ -473,6 +544,9 @@ INLINE void panel_times(real *y, const real *panel, int stride, const real *x, c
 #define FIRST_TO_LAST(...) IN_PARTS(WHOLE_PARTS, LAST_PART, __VA_ARGS__)
 #define LAST_THEN_REST(...) IN_PARTS(LAST_PART, WHOLE_PARTS, __VA_ARGS__)
 
+#define STRIP (REGISTERS == 16 ? 3 : 4) /* vectors across a tile of sums */
+#define TILE_LOAD(i) (i >= vectors ? v_splat(0) : rows > 1 ? in_register(v_load(b + i * LANES)) : v_load(b + i * LANES))
+#define ZERO_SUM(n) vec sum##n = v_splat(0);
 #define WIDEST(rows) ((rows) == 1 ? 8 : (rows) == 2 ? 4 : STRIP)
 /* A tile leaves registers for its row of B and for one element of A. */
 #define TILE_HEIGHT(rows, vectors) \
@@ -510,72 +584,156 @@ INLINE void multiply_tile(real *c, ptrdiff_t c_row, const real *a, ptrdiff_t a_r
     LAST_THEN_REST(j_, width_, columns, EVENLY(CEIL(columns, LANES), WIDEST(rows)) * LANES, \
         multiply_strip((c) + j_, c_row, a, a_row, a_column, (b) + j_, b_row, rows, depth, 1, width_, add))
 
-/* ---- Arrays ---- */
+/* ---- The workspace ---- */
 
-#define LINE (64 / (int)sizeof(real))
-/* Whole cache lines for n reals and one vector more: loads and stores run past an array's end. */
-#define ROOM(n) (CEIL((n) + LANES, LINE) * LINE)
-/* A stride that does not map all its rows to a few sets of the cache. */
-#define STAGGER(n) ((n) + ((n) && (n) % (4 * LINE) == 0 ? LINE : 0))
+enum {
+    INPUTS = 1, OUTPUTS = 1, WEIGHTS = 41, STATE = 5,
+    DERIVATIVES = 41, /* the weights that a gradient covers */
+    BLOCK = 128 /* steps that a sweep takes at a time */
+};
 
-#if RNNGEN_GNU
-#define TEMPORARY(name, n) real name[PAD(n) + LANES] __attribute__((aligned(LANES * sizeof(real))))
-#else
-#define TEMPORARY(name, n) real name[n]
-#endif
+/* Of the forward sweep. */
+enum {
+    target_offset = ROOM(BLOCK),
+    scale_offset = target_offset + ROOM(BLOCK),
+    y_offset = scale_offset + ROOM(BLOCK),
+    FORWARD_TAPE_ROW = STAGGER(PAD(5)),
+    forward_tape_rows_offset = y_offset + ROOM(BLOCK + 5),
+    FORWARD_TAPE = forward_tape_rows_offset + ROOM((BLOCK + 1) * FORWARD_TAPE_ROW),
+    FORWARD_SCRATCH = ROOM(PAD(1)),
+    B_column_1_offset = ROOM(5),
+    A_transposed_offset = B_column_1_offset + ROOM(5),
+    FORWARD_SHARED = A_transposed_offset + ROOM(5 * PAD(5)),
+    FORWARD_TOTALS = ROOM(1)
+};
 
-/* A load that spans two recent stores stalls until both have finished. These two take p to be n elements into
-   an array, and touch only its whole vectors. v_load_across reads none past the `left` elements from p on, since
-   nothing has written it. v_append fills the rest of p's vector from the start of x. */
-#if LANES > 1
-#define WHOLE(p, n) ((p) - (n) % LANES)
-#define LANE_ACROSS(lane, n) (lane + (n) % LANES)
-#define LANE_APPENDED(lane, n) (lane < (n) % LANES ? lane : LANES + lane - (n) % LANES)
-#define v_load_across(p, n, left) \
-    MIX(v_load(WHOLE(p, n)), v_load(WHOLE(p, n) + ((n) % LANES + (left) > LANES ? LANES : 0)), LANE_ACROSS, n)
-#define v_append(p, n, x) if ((n) % LANES) v_store(WHOLE(p, n), MIX(v_load(WHOLE(p, n)), x, LANE_APPENDED, n))
-#else
-#define v_load_across(p, n, left) v_load(p)
-#define v_append(p, n, x) (void)0
-#endif
+#define u_at(k) (forward + (k))
+#define target_at(k) (forward + target_offset + (k))
+#define scale_at(k) (forward + scale_offset + (k))
+#define y_at(k) (forward + y_offset + (k) + 5)
+#define z_at(k) (forward + forward_tape_rows_offset + ((k) + 1) * FORWARD_TAPE_ROW)
+#define half_square_error_y_sums (scratch)
+#define B_column_0_prepared (shared)
+#define B_column_1_prepared (shared + B_column_1_offset)
+#define A_transposed_packed (shared + A_transposed_offset)
 
-/* Touches nothing past the n reals. A call to memcpy costs more than a short copy. */
-INLINE void copy_exactly(real *restrict to, const real *restrict from, int n) {
-    if (n < LANES || n > 32 * LANES) {
-        memcpy(to, from, (size_t)n * sizeof(real));
-        return;
-    }
-    UNROLL for (int i = 0; i + LANES < n; i += LANES) v_store(to + i, v_load(from + i));
-    v_store(to + n - LANES, v_load(from + n - LANES));
-}
+/* Of the backward sweep. */
+enum {
+    BACKWARD_TAPE = ROOM(BLOCK + 5),
+    delta_s_offset = ROOM(PAD(5)),
+    delta_y_times_z_offset = delta_s_offset + ROOM(PAD(5)),
+    delta_y_offset = delta_y_times_z_offset + ROOM(PAD(5)),
+    BACKWARD_SCRATCH_ROW = STAGGER(PAD(5)),
+    backward_scratch_rows_offset = delta_y_offset + ROOM(PAD(1)),
+    BACKWARD_SCRATCH = backward_scratch_rows_offset + ROOM((BLOCK + 1) * BACKWARD_SCRATCH_ROW),
+    BACKWARD_SHARED = ROOM(5 * PAD(5)),
+    BACKWARD_TOTALS = ROOM(41)
+};
 
-INLINE void copy_rows(real *to, ptrdiff_t to_row, const real *from, ptrdiff_t from_row, ptrdiff_t rows, size_t width) {
-    for (ptrdiff_t r = 0; r < rows; r++) memcpy(to + r * to_row, from + r * from_row, width * sizeof(real));
-}
+#define delta_y_from_later_at(k) (backward + (k) + 5)
+#define delta_s_times_u_sums (scratch)
+#define delta_s_sums (scratch + delta_s_offset)
+#define delta_y_times_z_sums (scratch + delta_y_times_z_offset)
+#define delta_y_sums (scratch + delta_y_offset)
+#define delta_s_at(k) (scratch + backward_scratch_rows_offset + ((k) + 1) * BACKWARD_SCRATCH_ROW)
+#define backward_A_transposed_packed (shared)
 
-INLINE void clear_rows(real *to, ptrdiff_t to_row, ptrdiff_t rows, size_t width) {
-    for (ptrdiff_t r = 0; r < rows; r++) memset(to + r * to_row, 0, width * sizeof(real));
-}
+/* Of the tangent sweep. */
+enum {
+    TANGENT_TAPE_ROW = STAGGER(PAD(5)),
+    tangent_tape_rows_offset = ROOM(BLOCK + 5),
+    TANGENT_TAPE = tangent_tape_rows_offset + ROOM((BLOCK + 1) * TANGENT_TAPE_ROW),
+    TANGENT_SCRATCH = 0,
+    V_B_column_1_offset = ROOM(5),
+    V_A_transposed_offset = V_B_column_1_offset + ROOM(5),
+    tangent_A_transposed_offset = V_A_transposed_offset + ROOM(5 * PAD(5)),
+    TANGENT_SHARED = tangent_A_transposed_offset + ROOM(5 * PAD(5)),
+    TANGENT_TOTALS = ROOM(0)
+};
 
-NOINLINE void add_sums(real *totals, const real *sums, int n) {
-    for (int i = 0; i < n; i++) totals[i] += sums[i];
-}
+#define Psi_y_at(k) (tangent + (k) + 5)
+#define Psi_z_at(k) (tangent + tangent_tape_rows_offset + ((k) + 1) * TANGENT_TAPE_ROW)
+#define V_B_column_0_prepared (shared)
+#define V_B_column_1_prepared (shared + V_B_column_1_offset)
+#define V_A_transposed_packed (shared + V_A_transposed_offset)
+#define tangent_A_transposed_packed (shared + tangent_A_transposed_offset)
 
-/* Takes n reals from each of `count` sequences, `apart` reals apart; zeros if there is no source. */
-NOINLINE void read_cells(real *to, const real *from, size_t at, size_t apart, size_t count, size_t n) {
-    if (!from) {
-        memset(to, 0, n * CELL * sizeof(real));
-        return;
-    }
-    (void)apart, (void)count;
-    memcpy(to, from + at, n * sizeof(real));
-}
+/* Of the curvature sweep. */
+enum {
+    CURVATURE_TAPE = ROOM(BLOCK + 5),
+    Psi_delta_s_offset = ROOM(PAD(5)),
+    Psi_delta_y_term_offset = Psi_delta_s_offset + ROOM(PAD(5)),
+    Psi_delta_y_offset = Psi_delta_y_term_offset + ROOM(PAD(5)),
+    Psi_delta_s_2_offset = PAD(5),
+    CURVATURE_SCRATCH_ROW = STAGGER(Psi_delta_s_2_offset + PAD(5)),
+    curvature_scratch_rows_offset = Psi_delta_y_offset + ROOM(PAD(1)),
+    CURVATURE_SCRATCH = curvature_scratch_rows_offset + ROOM((BLOCK + 1) * CURVATURE_SCRATCH_ROW),
+    curvature_A_transposed_offset = ROOM(5 * PAD(5)),
+    CURVATURE_SHARED = curvature_A_transposed_offset + ROOM(5 * PAD(5)),
+    CURVATURE_TOTALS = ROOM(41)
+};
 
-NOINLINE void write_cells(real *to, const real *from, size_t at, size_t apart, size_t count, size_t n) {
-    if (!to) return;
-    (void)apart, (void)count;
-    memcpy(to + at, from, n * sizeof(real));
-}
+#define Psi_delta_y_from_later_at(k) (curvature + (k) + 5)
+#define Psi_delta_s_times_u_sums (scratch)
+#define Psi_delta_s_sums (scratch + Psi_delta_s_offset)
+#define Psi_delta_y_term_sums (scratch + Psi_delta_y_term_offset)
+#define Psi_delta_y_sums (scratch + Psi_delta_y_offset)
+#define curvature_delta_s_at(k) (scratch + curvature_scratch_rows_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
+#define Psi_delta_s_at(k) (scratch + curvature_scratch_rows_offset + Psi_delta_s_2_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
+#define curvature_V_A_transposed_packed (shared)
+#define curvature_A_transposed_packed (shared + curvature_A_transposed_offset)
+
+/* Of the gauss sweep. */
+enum {
+    GAUSS_TAPE = ROOM(BLOCK + 5),
+    gamma_s_offset = ROOM(PAD(5)),
+    gamma_y_times_z_offset = gamma_s_offset + ROOM(PAD(5)),
+    gamma_y_offset = gamma_y_times_z_offset + ROOM(PAD(5)),
+    GAUSS_SCRATCH_ROW = STAGGER(PAD(5)),
+    gauss_scratch_rows_offset = gamma_y_offset + ROOM(PAD(1)),
+    GAUSS_SCRATCH = gauss_scratch_rows_offset + ROOM((BLOCK + 1) * GAUSS_SCRATCH_ROW),
+    GAUSS_SHARED = ROOM(5 * PAD(5)),
+    GAUSS_TOTALS = ROOM(41)
+};
+
+#define gamma_y_from_later_at(k) (gauss + (k) + 5)
+#define gamma_s_times_u_sums (scratch)
+#define gamma_s_sums (scratch + gamma_s_offset)
+#define gamma_y_times_z_sums (scratch + gamma_y_times_z_offset)
+#define gamma_y_sums (scratch + gamma_y_offset)
+#define gamma_s_at(k) (scratch + gauss_scratch_rows_offset + ((k) + 1) * GAUSS_SCRATCH_ROW)
+#define gauss_A_transposed_packed (shared)
+
+/* Of the local sweep. */
+enum {
+    LOCAL_TAPE = ROOM(BLOCK + 5),
+    LOCAL_SCRATCH = 0,
+    LOCAL_SHARED = ROOM(5 * PAD(5)),
+    LOCAL_TOTALS = ROOM(41)
+};
+
+#define local_A_transposed_packed (shared)
+
+/* Of the simulate sweep. */
+enum {
+    simulate_target_offset = ROOM(BLOCK),
+    simulate_scale_offset = simulate_target_offset + ROOM(BLOCK),
+    outputs_offset = simulate_scale_offset + ROOM(BLOCK),
+    simulate_y_offset = outputs_offset + ROOM(BLOCK),
+    SIMULATE_TAPE = simulate_y_offset + ROOM(BLOCK + 5),
+    SIMULATE_SCRATCH = 0,
+    simulate_B_column_1_offset = ROOM(5),
+    simulate_A_transposed_offset = simulate_B_column_1_offset + ROOM(5),
+    SIMULATE_SHARED = simulate_A_transposed_offset + ROOM(5 * PAD(5)),
+    SIMULATE_TOTALS = ROOM(0)
+};
+
+#define simulate_u_at(k) (simulate + (k))
+#define outputs_at(k) (simulate + outputs_offset + (k))
+#define simulate_y_at(k) (simulate + simulate_y_offset + (k) + 5)
+#define simulate_B_column_0_prepared (shared)
+#define simulate_B_column_1_prepared (shared + simulate_B_column_1_offset)
+#define simulate_A_transposed_packed (shared + simulate_A_transposed_offset)
 
 /* Hands out a workspace piece by piece. With no memory behind it, it only counts. */
 typedef struct { real *base; size_t used; } carver;
@@ -593,617 +751,417 @@ INLINE real *carve(carver *pieces, size_t reals) {
 
 INLINE size_t carved_size(const carver *pieces) { return pieces->used * sizeof(real) + 64; }
 
-enum {
-    INPUTS = 1, OUTPUTS = 1, WEIGHTS = 41, STATE = 5,
-    BLOCK = 128 /* steps that a sweep takes at a time */
-};
-
-/* ---- The simulate sweep ---- */
-
-enum {
-    SIMULATE_TAPE_ROW = STAGGER(PAD(0)),
-    AT_SIMULATE_TAPE_ROWS = 0,
-    AT_SIMULATE_U = AT_SIMULATE_TAPE_ROWS + ROOM((BLOCK + 1) * SIMULATE_TAPE_ROW),
-    AT_SIMULATE_TARGET = AT_SIMULATE_U + ROOM((BLOCK + 0) * 1),
-    AT_SIMULATE_SCALE = AT_SIMULATE_TARGET + ROOM((BLOCK + 0) * 1),
-    AT_simulate1_y = AT_SIMULATE_SCALE + ROOM((BLOCK + 0) * 1),
-    AT_SIMULATE_OUTPUT = AT_simulate1_y + ROOM((BLOCK + 5) * 1),
-    SIMULATE_TAPE = AT_SIMULATE_OUTPUT + ROOM((BLOCK + 0) * 1),
-    SIMULATE_SCRATCH_ROW = STAGGER(PAD(0)),
-    AT_SIMULATE_SCRATCH_ROWS = 0,
-    SIMULATE_SCRATCH = AT_SIMULATE_SCRATCH_ROWS + ROOM((BLOCK + 1) * SIMULATE_SCRATCH_ROW),
-    AT_fixed11 = 0,
-    AT_fixed12 = AT_fixed11 + ROOM(5),
-    AT_panels14 = AT_fixed12 + ROOM(5),
-    SIMULATE_SHARED = AT_panels14 + ROOM(PAD(5) * 5),
-    SIMULATE_TOTALS = ROOM(0)
-};
-#define SIMULATE_U(t) (simulate + AT_SIMULATE_U + ((t) + 0) * 1)
-#define SIMULATE_TARGET(t) (simulate + AT_SIMULATE_TARGET + ((t) + 0) * 1)
-#define SIMULATE_SCALE(t) (simulate + AT_SIMULATE_SCALE + ((t) + 0) * 1)
-#define simulate1_y(t) (simulate + AT_simulate1_y + ((t) + 5) * 1)
-#define SIMULATE_OUTPUT(t) (simulate + AT_SIMULATE_OUTPUT + ((t) + 0) * 1)
-#define fixed11 (shared + AT_fixed11)
-#define fixed12 (shared + AT_fixed12)
-#define panels14 (shared + AT_panels14)
-
-NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    (void)shared, (void)w, (void)v;
-    for (int j0 = 0; j0 < 5; j0++)
-        *(fixed11 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(fixed12 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
-    pack(panels14, w + 4, 5, -1, 5, 5);
+/* What a sweep keeps: its prepared weights, its sums over the steps, its state between blocks, and its tape. */
+typedef struct { real *shared, *totals, *state, *tape; } sweep;
+INLINE sweep carve_sweep(carver *pieces, size_t shared, size_t totals, size_t tape) {
+    sweep s;
+    s.shared = carve(pieces, shared);
+    s.totals = carve(pieces, totals);
+    s.state = carve(pieces, STATE * CELL);
+    s.tape = carve(pieces, tape);
+    return s;
 }
 
-NOINLINE void simulate_block(const real *restrict shared, const real *restrict w, const real *restrict v,
-        real *restrict scratch, real *restrict state, real *restrict simulate_totals, real *restrict simulate, ptrdiff_t steps) {
-    (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)simulate_totals, (void)simulate;
-    copy_rows(simulate1_y(-5), 1, state, 1, 5, 1);
-    for (ptrdiff_t t = 0; t < steps; t++) {
-        TEMPORARY(a10, 5);
-        TEMPORARY(a15_s, 5);
-        TEMPORARY(a16_z, 5);
-        UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t13 = v_fma(v_load(fixed11 + i), v_splat(*(SIMULATE_U(t))), v_load(fixed12 + i));
-            v_store(a10 + i, t13);
-        }
-        /* s(k) = A taps(y(k), 1, 5) + B [u(k); 1] */
-        matvec(a15_s, panels14, simulate1_y(t - 5), a10, ADD_SIGNAL, 5, 5, 0);
-        /* z(k) = tanh(s(k)) */
-        UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t17_z = v_tanh(v_load(a15_s + i));
-            v_store(a16_z + i, t17_z);
-        }
-        vec t18 = dot(w + 35, a16_z, 5);
-        /* y(k) = C [z(k); 1] */
-        const vec t19_y = v_splat(*(w + 40)) + t18;
-        *(simulate1_y(t)) = v_first(t19_y);
-        *(SIMULATE_OUTPUT(t)) = v_first(t19_y);
-    }
-    copy_rows(state, 1, simulate1_y(steps -5), 1, 5, 1);
+NOINLINE void multiply_5x5_outlined(real *restrict c, const real *restrict a, const real *restrict b, ptrdiff_t steps) {
+    multiply(c, 5, a, 1, BACKWARD_SCRATCH_ROW, b, 1, 5, steps, 5, 1);
+}
+
+NOINLINE void multiply_5x5_2_outlined(real *restrict c, const real *restrict a, const real *restrict b,
+        ptrdiff_t steps) {
+    multiply(c, 5, a, 1, CURVATURE_SCRATCH_ROW, b, 1, 5, steps, 5, 1);
+}
+
+NOINLINE void multiply_5x5_3_outlined(real *restrict c, const real *restrict a, const real *restrict b,
+        ptrdiff_t steps) {
+    multiply(c, 5, a, 1, GAUSS_SCRATCH_ROW, b, 1, 5, steps, 5, 1);
 }
 
 /* ---- The forward sweep ---- */
 
-enum {
-    AT_forward3_z = 0,
-    FORWARD_TAPE_ROW = STAGGER(PAD(AT_forward3_z + PAD(5))),
-    AT_FORWARD_TAPE_ROWS = 0,
-    AT_FORWARD_U = AT_FORWARD_TAPE_ROWS + ROOM((BLOCK + 1) * FORWARD_TAPE_ROW),
-    AT_FORWARD_TARGET = AT_FORWARD_U + ROOM((BLOCK + 0) * 1),
-    AT_FORWARD_SCALE = AT_FORWARD_TARGET + ROOM((BLOCK + 0) * 1),
-    AT_forward2_y = AT_FORWARD_SCALE + ROOM((BLOCK + 0) * 1),
-    FORWARD_TAPE = AT_forward2_y + ROOM((BLOCK + 5) * 1),
-    FORWARD_SCRATCH_ROW = STAGGER(PAD(0)),
-    AT_FORWARD_SCRATCH_ROWS = 0,
-    AT_sums20 = AT_FORWARD_SCRATCH_ROWS + ROOM((BLOCK + 1) * FORWARD_SCRATCH_ROW),
-    FORWARD_SCRATCH = AT_sums20 + ROOM(PAD(1)),
-    AT_fixed22 = 0,
-    AT_fixed23 = AT_fixed22 + ROOM(5),
-    AT_panels25 = AT_fixed23 + ROOM(5),
-    FORWARD_SHARED = AT_panels25 + ROOM(PAD(5) * 5),
-    FORWARD_TOTALS = ROOM(1)
-};
-#define FORWARD_U(t) (forward + AT_FORWARD_U + ((t) + 0) * 1)
-#define FORWARD_TARGET(t) (forward + AT_FORWARD_TARGET + ((t) + 0) * 1)
-#define FORWARD_SCALE(t) (forward + AT_FORWARD_SCALE + ((t) + 0) * 1)
-#define forward2_y(t) (forward + AT_forward2_y + ((t) + 5) * 1)
-#define forward3_z(t) (forward + AT_FORWARD_TAPE_ROWS + AT_forward3_z + ((t) + 1) * FORWARD_TAPE_ROW)
-#define sums20 (scratch + AT_sums20)
-#define fixed22 (shared + AT_fixed22)
-#define fixed23 (shared + AT_fixed23)
-#define panels25 (shared + AT_panels25)
-
-NOINLINE void forward_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    (void)shared, (void)w, (void)v;
-    for (int j0 = 0; j0 < 5; j0++)
-        *(fixed22 + j0 * 1) = v_first(v_splat(*(w + j0 * 2 + 25)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(fixed23 + j0 * 1) = v_first(v_splat(*(w + 1 + j0 * 2 + 25)));
-    pack(panels25, w + 4, 5, -1, 5, 5);
+NOINLINE void forward_prepare(real *restrict shared, const real *restrict w) {
+    for (int j = 0; j < 5; j++) B_column_0_prepared[j] = w[2 * j + 25];
+    for (int j = 0; j < 5; j++) B_column_1_prepared[j] = w[2 * j + 26];
+    pack(A_transposed_packed, w + 4, 5, -1, 5, 5);
 }
 
-NOINLINE void forward_block(const real *restrict shared, const real *restrict w, const real *restrict v,
-        real *restrict scratch, real *restrict state, real *restrict forward_totals, real *restrict forward, ptrdiff_t steps) {
-    (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)forward_totals, (void)forward;
-    copy_rows(forward2_y(-5), 1, state, 1, 5, 1);
-    memset(sums20, 0, PAD(1) * sizeof(real));
-    for (ptrdiff_t t = 0; t < steps; t++) {
-        TEMPORARY(a21, 5);
-        TEMPORARY(a26_s, 5);
-        UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t24 = v_fma(v_load(fixed22 + i), v_splat(*(FORWARD_U(t))), v_load(fixed23 + i));
-            v_store(a21 + i, t24);
-        }
+/* Forward equations and loss, for k rising:
+ *     s(k) = A taps(y(k), 1, 5) + B [u(k); 1]
+ *     z(k) = tanh(s(k))
+ *     y(k) = C [z(k); 1]
+ *     error{y(k)} = (y(k) - target{y(k)}) * scale{y(k)}
+ *     E = sum_k(0.5 * error{y(k)}^2) */
+NOINLINE void forward_block(const real *restrict shared, const real *restrict w, real *restrict scratch,
+        real *restrict state, real *restrict forward_totals, real *restrict forward, ptrdiff_t steps) {
+    copy_rows(y_at(-5), 1, state, 1, 5, 1);
+    memset(half_square_error_y_sums, 0, sizeof(real) * PAD(1));
+    for (ptrdiff_t k = 0; k < steps; k++) {
+        TEMPORARY(s_term_k, 5);
+        UNROLL for (int i = 0; i < 5; i += LANES)
+            v_store(s_term_k + i, v_fma(v_load(B_column_0_prepared + i), v_splat(u_at(k)[0]),
+                    v_load(B_column_1_prepared + i)));
         /* s(k) = A taps(y(k), 1, 5) + B [u(k); 1] */
-        matvec(a26_s, panels25, forward2_y(t - 5), a21, ADD_SIGNAL, 5, 5, 0);
-        /* z(k) = tanh(s(k)) */
+        TEMPORARY(s_k, 5);
+        matvec(s_k, A_transposed_packed, y_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t27_z = v_tanh(v_load(a26_s + i));
-            v_store(forward3_z(t) + i, t27_z);
+            /* z(k) = tanh(s(k)) */
+            v_store(z_at(k) + i, v_tanh(v_load(s_k + i)));
         }
-        vec t28 = dot(w + 35, forward3_z(t), 5);
+        const vec C_part_times_z_k = dot(w + 35, z_at(k), 5);
         /* y(k) = C [z(k); 1] */
+        const vec y_k = v_splat(w[40]) + C_part_times_z_k;
+        y_at(k)[0] = v_first(y_k);
         /* error{y(k)} = (y(k) - target{y(k)}) * scale{y(k)} */
-        const vec t29_y = v_splat(*(w + 40)) + t28;
-        *(forward2_y(t)) = v_first(t29_y);
-        const vec t30 = t29_y - v_splat(*(FORWARD_TARGET(t)));
-        const vec t31_error_y = v_guard(t30, v_splat(*(FORWARD_SCALE(t))));
-        const vec t32 = v_splat((real)0.5) * t31_error_y * t31_error_y;
-        *(sums20) = v_first(v_splat(*(sums20)) + t32);
+        const vec error_y_k = v_guard(y_k - v_splat(target_at(k)[0]), v_splat(scale_at(k)[0]));
+        half_square_error_y_sums[0] += v_first(v_splat(0.5) * error_y_k * error_y_k);
     }
-    copy_rows(state, 1, forward2_y(steps -5), 1, 5, 1);
-    add_sums(forward_totals, sums20, 1);
+    copy_rows(state, 1, y_at(steps - 5), 1, 5, 1);
+    add_sums(forward_totals, half_square_error_y_sums, 1);
 }
 
-NOINLINE void forward_finish(real *restrict shared, const real *restrict w, const real *restrict v,
-        const real *restrict forward_totals, real *restrict result) {
-    (void)shared, (void)w, (void)v, (void)forward_totals, (void)result;
-    *(result) = v_first(v_splat(*(forward_totals)));
+NOINLINE void forward_finish(const real *restrict forward_totals, real *restrict result) {
+    result[0] = forward_totals[0];
 }
 
 /* ---- The backward sweep ---- */
 
-enum {
-    BACKWARD_TAPE_ROW = STAGGER(PAD(0)),
-    AT_BACKWARD_TAPE_ROWS = 0,
-    AT_backward4_y = AT_BACKWARD_TAPE_ROWS + ROOM((BLOCK + 1) * BACKWARD_TAPE_ROW),
-    BACKWARD_TAPE = AT_backward4_y + ROOM((BLOCK + 5) * 1),
-    AT_factor37_delta_s = 0,
-    BACKWARD_SCRATCH_ROW = STAGGER(PAD(AT_factor37_delta_s + PAD(5))),
-    AT_BACKWARD_SCRATCH_ROWS = 0,
-    AT_sums33 = AT_BACKWARD_SCRATCH_ROWS + ROOM((BLOCK + 1) * BACKWARD_SCRATCH_ROW),
-    AT_sums34 = AT_sums33 + ROOM(PAD(5)),
-    AT_sums35 = AT_sums34 + ROOM(PAD(5)),
-    AT_sums36 = AT_sums35 + ROOM(PAD(5)),
-    BACKWARD_SCRATCH = AT_sums36 + ROOM(PAD(1)),
-    AT_panels46 = 0,
-    BACKWARD_SHARED = AT_panels46 + ROOM(PAD(5) * 5),
-    BACKWARD_TOTALS = ROOM(41)
-};
-#define backward4_y(t) (backward + AT_backward4_y + ((t) + 5) * 1)
-#define sums33 (scratch + AT_sums33)
-#define sums34 (scratch + AT_sums34)
-#define sums35 (scratch + AT_sums35)
-#define sums36 (scratch + AT_sums36)
-#define factor37_delta_s(t) (scratch + AT_BACKWARD_SCRATCH_ROWS + AT_factor37_delta_s + ((t) + 1) * BACKWARD_SCRATCH_ROW)
-#define panels46 (shared + AT_panels46)
-
-NOINLINE void product38(real *restrict c, const real *a, const real *b, ptrdiff_t steps) {
-    (void)steps; multiply(c, 5, a, 1, BACKWARD_SCRATCH_ROW, b, 1, 5, steps, 5, 1);
+NOINLINE void backward_prepare(real *restrict shared, const real *restrict w) {
+    pack(backward_A_transposed_packed, w + 4, -1, 5, 5, 5);
 }
 
-NOINLINE void backward_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    (void)shared, (void)w, (void)v;
-    pack(panels46, w + 4, -1, 5, 5, 5);
-}
-
-NOINLINE void backward_block(const real *restrict shared, const real *restrict w, const real *restrict v,
-        real *restrict scratch, real *restrict state, real *restrict backward_totals, real *restrict backward, const real *restrict forward, ptrdiff_t steps) {
-    (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)backward_totals, (void)backward, (void)forward;
-    memset(backward4_y(-5), 0, (size_t)steps * 1 * sizeof(real));
-    copy_rows(backward4_y(steps -5), 1, state, 1, 5, 1);
-    memset(sums33, 0, PAD(5) * sizeof(real));
-    memset(sums34, 0, PAD(5) * sizeof(real));
-    memset(sums35, 0, PAD(5) * sizeof(real));
-    memset(sums36, 0, PAD(1) * sizeof(real));
-    for (ptrdiff_t t = steps - 1; t >= 0; t--) {
-        TEMPORARY(a47, 5);
+/* Gradient, for k falling:
+ *     delta{y(k)} = A[:, 0]^T delta{s(k+1)} + A[:, 1]^T delta{s(k+2)} + A[:, 2]^T delta{s(k+3)} + A[:, 3]^T delta{s(k+4)} + A[:, 4]^T delta{s(k+5)} + error{y(k)} * scale{y(k)}
+ *     delta{z(k)} = C[:, 0:5]^T delta{y(k)}
+ *     delta{s(k)} = (1 - z(k)^2) * delta{z(k)}
+ *     dE/dA = sum_k(delta{s(k)} taps(y(k), 1, 5)^T)
+ *     dE/dB = sum_k(delta{s(k)} [u(k); 1]^T)
+ *     dE/dC = sum_k(delta{y(k)} [z(k); 1]^T) */
+NOINLINE void backward_block(const real *restrict shared, const real *restrict w, real *restrict scratch,
+        real *restrict state, real *restrict backward_totals, real *restrict backward, const real *restrict forward,
+        ptrdiff_t steps) {
+    memset(delta_y_from_later_at(-5), 0, sizeof(real) * steps);
+    copy_rows(delta_y_from_later_at(steps - 5), 1, state, 1, 5, 1);
+    memset(delta_s_times_u_sums, 0, sizeof(real) * PAD(5));
+    memset(delta_s_sums, 0, sizeof(real) * PAD(5));
+    memset(delta_y_times_z_sums, 0, sizeof(real) * PAD(5));
+    memset(delta_y_sums, 0, sizeof(real) * PAD(1));
+    for (ptrdiff_t k = steps - 1; k >= 0; k--) {
         /* error{y(k)} = (y(k) - target{y(k)}) * scale{y(k)} */
+        const vec error_y_k = v_guard(v_splat(y_at(k)[0]) - v_splat(target_at(k)[0]), v_splat(scale_at(k)[0]));
         /* delta{y(k)} = A[:, 0]^T delta{s(k+1)} + A[:, 1]^T delta{s(k+2)} + A[:, 2]^T delta{s(k+3)} + A[:, 3]^T delta{s(k+4)} + A[:, 4]^T delta{s(k+5)} + error{y(k)} * scale{y(k)} */
-        const vec t39 = v_splat(*(forward2_y(t))) - v_splat(*(FORWARD_TARGET(t)));
-        const vec t40_error_y = v_guard(t39, v_splat(*(FORWARD_SCALE(t))));
-        const vec t41 = v_guard(t40_error_y, v_splat(*(FORWARD_SCALE(t))));
-        const vec t42_delta_y = t41 + v_splat(*(backward4_y(t)));
-        /* delta{z(k)} = C[:, 0:5]^T delta{y(k)} */
-        /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
+        const vec delta_y_k = v_guard(error_y_k, v_splat(scale_at(k)[0])) + v_splat(delta_y_from_later_at(k)[0]);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t43 = v_fma(-v_load(forward3_z(t) + i), v_load(forward3_z(t) + i), v_splat(1.0));
-            const vec t44_delta_z = v_load(w + i + 35) * t42_delta_y;
-            const vec t45_delta_s = t43 * t44_delta_z;
-            v_store(factor37_delta_s(t) + i, t45_delta_s);
+            /* delta{z(k)} = C[:, 0:5]^T delta{y(k)} */
+            const vec delta_z_i = v_load(w + i + 35) * delta_y_k;
+            /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
+            v_store(delta_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * delta_z_i);
         }
-        matvec(a47, panels46, factor37_delta_s(t), factor37_delta_s(t), ADD_NOTHING, 5, 5, 0);
+        TEMPORARY(A_transposed_times_delta_s_k, 5);
+        matvec(A_transposed_times_delta_s_k, backward_A_transposed_packed, delta_s_at(k), NULL, ADD_NOTHING, 5, 5,
+                BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            v_store(backward4_y(t - 5) + i, v_load(backward4_y(t - 5) + i) + v_within(v_load(a47 + i), 5 - i));
-            const vec t48 = v_load(factor37_delta_s(t) + i) * v_splat(*(FORWARD_U(t)));
-            v_store(sums33 + i, v_load(sums33 + i) + t48);
-            v_store(sums34 + i, v_load(sums34 + i) + v_load(factor37_delta_s(t) + i));
-            const vec t49 = t42_delta_y * v_load(forward3_z(t) + i);
-            v_store(sums35 + i, v_load(sums35 + i) + t49);
+            v_store(delta_y_from_later_at(k - 5) + i, v_load(delta_y_from_later_at(k - 5) + i) +
+                    v_within(v_load(A_transposed_times_delta_s_k + i), 5 - i));
+            v_store(delta_s_times_u_sums + i, v_load(delta_s_times_u_sums + i) +
+                    v_load(delta_s_at(k) + i) * v_splat(u_at(k)[0]));
+            v_store(delta_s_sums + i, v_load(delta_s_sums + i) + v_load(delta_s_at(k) + i));
+            v_store(delta_y_times_z_sums + i, v_load(delta_y_times_z_sums + i) + delta_y_k * v_load(z_at(k) + i));
         }
-        *(sums36) = v_first(v_splat(*(sums36)) + t42_delta_y);
+        delta_y_sums[0] += v_first(delta_y_k);
     }
-    copy_rows(state, 1, backward4_y(-5), 1, 5, 1);
-    add_sums(backward_totals + 25, sums33, 5);
-    add_sums(backward_totals + 30, sums34, 5);
-    add_sums(backward_totals + 35, sums35, 5);
-    add_sums(backward_totals + 40, sums36, 1);
-    product38(backward_totals, factor37_delta_s(0), forward2_y(0 - 5), steps);
+    /* The sums over k of outer products, each as one matrix product */
+    multiply_5x5_outlined(backward_totals, delta_s_at(0), y_at(-5), steps);
+    copy_rows(state, 1, delta_y_from_later_at(-5), 1, 5, 1);
+    add_sums(backward_totals + 25, delta_s_times_u_sums, 5);
+    add_sums(backward_totals + 30, delta_s_sums, 5);
+    add_sums(backward_totals + 35, delta_y_times_z_sums, 5);
+    add_sums(backward_totals + 40, delta_y_sums, 1);
 }
 
-NOINLINE void backward_finish(real *restrict shared, const real *restrict w, const real *restrict v,
-        const real *restrict backward_totals, real *restrict result) {
-    (void)shared, (void)w, (void)v, (void)backward_totals, (void)result;
+NOINLINE void backward_finish(const real *restrict backward_totals, real *restrict result) {
     for (int j0 = 0; j0 < 5; j0++)
-        for (int j1 = 0; j1 < 5; j1++)
-            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(backward_totals + j0 * 5 + j1 * 1)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 25 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 25)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 26 + j0 * 2) = v_first(v_splat(*(backward_totals + j0 * 1 + 30)));
-    copy_exactly(result + 35, backward_totals + 0 + 35, 5);
-    *(result + 40) = v_first(v_splat(*(backward_totals + 0 + 40)));
+        for (int j1 = 0; j1 < 5; j1++) result[5 * j0 + 4 - j1] = backward_totals[5 * j0 + j1];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = backward_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = backward_totals[j + 30];
+    copy_exactly(result + 35, backward_totals + 35, 5);
+    result[40] = backward_totals[40];
 }
 
 /* ---- The tangent sweep ---- */
 
-enum {
-    AT_tangent6_Psi_z = 0,
-    TANGENT_TAPE_ROW = STAGGER(PAD(AT_tangent6_Psi_z + PAD(5))),
-    AT_TANGENT_TAPE_ROWS = 0,
-    AT_tangent5_y = AT_TANGENT_TAPE_ROWS + ROOM((BLOCK + 1) * TANGENT_TAPE_ROW),
-    TANGENT_TAPE = AT_tangent5_y + ROOM((BLOCK + 5) * 1),
-    TANGENT_SCRATCH_ROW = STAGGER(PAD(0)),
-    AT_TANGENT_SCRATCH_ROWS = 0,
-    TANGENT_SCRATCH = AT_TANGENT_SCRATCH_ROWS + ROOM((BLOCK + 1) * TANGENT_SCRATCH_ROW),
-    AT_fixed51 = 0,
-    AT_fixed52 = AT_fixed51 + ROOM(5),
-    AT_panels54 = AT_fixed52 + ROOM(5),
-    AT_panels56 = AT_panels54 + ROOM(PAD(5) * 5),
-    TANGENT_SHARED = AT_panels56 + ROOM(PAD(5) * 5),
-    TANGENT_TOTALS = ROOM(0)
-};
-#define tangent5_y(t) (tangent + AT_tangent5_y + ((t) + 5) * 1)
-#define tangent6_Psi_z(t) (tangent + AT_TANGENT_TAPE_ROWS + AT_tangent6_Psi_z + ((t) + 1) * TANGENT_TAPE_ROW)
-#define fixed51 (shared + AT_fixed51)
-#define fixed52 (shared + AT_fixed52)
-#define panels54 (shared + AT_panels54)
-#define panels56 (shared + AT_panels56)
-
 NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    (void)shared, (void)w, (void)v;
-    for (int j0 = 0; j0 < 5; j0++)
-        *(fixed51 + j0 * 1) = v_first(v_splat(*(v + j0 * 2 + 25)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(fixed52 + j0 * 1) = v_first(v_splat(*(v + 1 + j0 * 2 + 25)));
-    pack(panels54, v + 4, 5, -1, 5, 5);
-    pack(panels56, w + 4, 5, -1, 5, 5);
+    for (int j = 0; j < 5; j++) V_B_column_0_prepared[j] = v[2 * j + 25];
+    for (int j = 0; j < 5; j++) V_B_column_1_prepared[j] = v[2 * j + 26];
+    pack(V_A_transposed_packed, v + 4, 5, -1, 5, 5);
+    pack(tangent_A_transposed_packed, w + 4, 5, -1, 5, 5);
 }
 
+/* Psi recursions, for k rising:
+ *     Psi{s(k)} = A taps(Psi{y(k)}, 1, 5) + V_A taps(y(k), 1, 5) + V_B [u(k); 1]
+ *     Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)}
+ *     Psi{y(k)} = C [Psi{z(k)}; 0] + V_C [z(k); 1] */
 NOINLINE void tangent_block(const real *restrict shared, const real *restrict w, const real *restrict v,
-        real *restrict scratch, real *restrict state, real *restrict tangent_totals, real *restrict tangent, const real *restrict forward, ptrdiff_t steps) {
-    (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)tangent_totals, (void)tangent, (void)forward;
-    copy_rows(tangent5_y(-5), 1, state, 1, 5, 1);
-    for (ptrdiff_t t = 0; t < steps; t++) {
-        TEMPORARY(a50, 5);
-        TEMPORARY(a55, 5);
-        TEMPORARY(a57_Psi_s, 5);
-        UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t53 = v_fma(v_load(fixed51 + i), v_splat(*(FORWARD_U(t))), v_load(fixed52 + i));
-            v_store(a50 + i, t53);
-        }
-        matvec(a55, panels54, forward2_y(t - 5), a50, ADD_SIGNAL, 5, 5, 0);
+        real *restrict state, real *restrict tangent, const real *restrict forward, ptrdiff_t steps) {
+    copy_rows(Psi_y_at(-5), 1, state, 1, 5, 1);
+    for (ptrdiff_t k = 0; k < steps; k++) {
+        TEMPORARY(Psi_s_term_k, 5);
+        UNROLL for (int i = 0; i < 5; i += LANES)
+            v_store(Psi_s_term_k + i, v_fma(v_load(V_B_column_0_prepared + i), v_splat(u_at(k)[0]),
+                    v_load(V_B_column_1_prepared + i)));
+        TEMPORARY(Psi_s_term_2_k, 5);
+        matvec(Psi_s_term_2_k, V_A_transposed_packed, y_at(k - 5), Psi_s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         /* Psi{s(k)} = A taps(Psi{y(k)}, 1, 5) + V_A taps(y(k), 1, 5) + V_B [u(k); 1] */
-        matvec(a57_Psi_s, panels56, tangent5_y(t - 5), a55, ADD_SIGNAL, 5, 5, 0);
-        /* Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)} */
+        TEMPORARY(Psi_s_k, 5);
+        matvec(Psi_s_k, tangent_A_transposed_packed, Psi_y_at(k - 5), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t58 = v_fma(-v_load(forward3_z(t) + i), v_load(forward3_z(t) + i), v_splat(1.0));
-            const vec t59_Psi_z = t58 * v_load(a57_Psi_s + i);
-            v_store(tangent6_Psi_z(t) + i, t59_Psi_z);
+            /* Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)} */
+            v_store(Psi_z_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * v_load(Psi_s_k +
+                    i));
         }
-        vec t60 = dot(v + 35, forward3_z(t), 5);
-        vec t61 = dot(w + 35, tangent6_Psi_z(t), 5);
+        const vec V_C_part_times_z_k = dot(v + 35, z_at(k), 5);
+        const vec C_part_times_Psi_z_k = dot(w + 35, Psi_z_at(k), 5);
         /* Psi{y(k)} = C [Psi{z(k)}; 0] + V_C [z(k); 1] */
-        const vec t62 = v_splat(*(v + 40)) + t60;
-        const vec t63_Psi_y = t62 + t61;
-        *(tangent5_y(t)) = v_first(t63_Psi_y);
+        const vec Psi_y_k = v_splat(v[40]) + V_C_part_times_z_k + C_part_times_Psi_z_k;
+        Psi_y_at(k)[0] = v_first(Psi_y_k);
     }
-    copy_rows(state, 1, tangent5_y(steps -5), 1, 5, 1);
+    copy_rows(state, 1, Psi_y_at(steps - 5), 1, 5, 1);
 }
 
 /* ---- The curvature sweep ---- */
 
-enum {
-    CURVATURE_TAPE_ROW = STAGGER(PAD(0)),
-    AT_CURVATURE_TAPE_ROWS = 0,
-    AT_curvature7_y = AT_CURVATURE_TAPE_ROWS + ROOM((BLOCK + 1) * CURVATURE_TAPE_ROW),
-    CURVATURE_TAPE = AT_curvature7_y + ROOM((BLOCK + 5) * 1),
-    AT_factor68_delta_s = 0,
-    AT_factor70_Psi_delta_s = AT_factor68_delta_s + PAD(5),
-    CURVATURE_SCRATCH_ROW = STAGGER(PAD(AT_factor70_Psi_delta_s + PAD(5))),
-    AT_CURVATURE_SCRATCH_ROWS = 0,
-    AT_sums64 = AT_CURVATURE_SCRATCH_ROWS + ROOM((BLOCK + 1) * CURVATURE_SCRATCH_ROW),
-    AT_sums65 = AT_sums64 + ROOM(PAD(5)),
-    AT_sums66 = AT_sums65 + ROOM(PAD(5)),
-    AT_sums67 = AT_sums66 + ROOM(PAD(5)),
-    CURVATURE_SCRATCH = AT_sums67 + ROOM(PAD(1)),
-    AT_panels90 = 0,
-    AT_panels92 = AT_panels90 + ROOM(PAD(5) * 5),
-    CURVATURE_SHARED = AT_panels92 + ROOM(PAD(5) * 5),
-    CURVATURE_TOTALS = ROOM(41)
-};
-#define curvature7_y(t) (curvature + AT_curvature7_y + ((t) + 5) * 1)
-#define sums64 (scratch + AT_sums64)
-#define sums65 (scratch + AT_sums65)
-#define sums66 (scratch + AT_sums66)
-#define sums67 (scratch + AT_sums67)
-#define factor68_delta_s(t) (scratch + AT_CURVATURE_SCRATCH_ROWS + AT_factor68_delta_s + ((t) + 1) * CURVATURE_SCRATCH_ROW)
-#define factor70_Psi_delta_s(t) (scratch + AT_CURVATURE_SCRATCH_ROWS + AT_factor70_Psi_delta_s + ((t) + 1) * CURVATURE_SCRATCH_ROW)
-#define panels90 (shared + AT_panels90)
-#define panels92 (shared + AT_panels92)
-
-NOINLINE void product69(real *restrict c, const real *a, const real *b, ptrdiff_t steps) {
-    (void)steps; multiply(c, 5, a, 1, CURVATURE_SCRATCH_ROW, b, 1, 5, steps, 5, 1);
-}
-
 NOINLINE void curvature_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    (void)shared, (void)w, (void)v;
-    pack(panels90, v + 4, -1, 5, 5, 5);
-    pack(panels92, w + 4, -1, 5, 5, 5);
+    pack(curvature_V_A_transposed_packed, v + 4, -1, 5, 5, 5);
+    pack(curvature_A_transposed_packed, w + 4, -1, 5, 5, 5);
 }
 
+/* Hessian times v: Psi of the gradient, for k falling:
+ *     Psi{delta{y(k)}} = A[:, 0]^T Psi{delta{s(k+1)}} + V_A[:, 0]^T delta{s(k+1)} + A[:, 1]^T Psi{delta{s(k+2)}} + V_A[:, 1]^T delta{s(k+2)} + A[:, 2]^T Psi{delta{s(k+3)}} + V_A[:, 2]^T delta{s(k+3)} + ...
+ *     Psi{delta{z(k)}} = C[:, 0:5]^T Psi{delta{y(k)}} + V_C[:, 0:5]^T delta{y(k)}
+ *     Psi{delta{s(k)}} = -2 * delta{z(k)} * z(k) * Psi{z(k)} + (1 - z(k)^2) * Psi{delta{z(k)}}
+ *     Hv{A} = sum_k(delta{s(k)} taps(Psi{y(k)}, 1, 5)^T + Psi{delta{s(k)}} taps(y(k), 1, 5)^T)
+ *     Hv{B} = sum_k(Psi{delta{s(k)}} [u(k); 1]^T)
+ *     Hv{C} = sum_k(delta{y(k)} [Psi{z(k)}; 0]^T + Psi{delta{y(k)}} [z(k); 1]^T) */
 NOINLINE void curvature_block(const real *restrict shared, const real *restrict w, const real *restrict v,
-        real *restrict scratch, real *restrict state, real *restrict curvature_totals, real *restrict curvature, const real *restrict forward, const real *restrict backward, const real *restrict tangent, ptrdiff_t steps) {
-    (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)curvature_totals, (void)curvature, (void)forward, (void)backward, (void)tangent;
-    memset(curvature7_y(-5), 0, (size_t)steps * 1 * sizeof(real));
-    copy_rows(curvature7_y(steps -5), 1, state, 1, 5, 1);
-    memset(sums64, 0, PAD(5) * sizeof(real));
-    memset(sums65, 0, PAD(5) * sizeof(real));
-    memset(sums66, 0, PAD(5) * sizeof(real));
-    memset(sums67, 0, PAD(1) * sizeof(real));
-    for (ptrdiff_t t = steps - 1; t >= 0; t--) {
-        TEMPORARY(a75, 5);
-        TEMPORARY(a76_delta_z, 5);
-        TEMPORARY(a91, 5);
-        TEMPORARY(a93, 5);
+        real *restrict scratch, real *restrict state, real *restrict curvature_totals, real *restrict curvature,
+        const real *restrict forward, const real *restrict backward, const real *restrict tangent, ptrdiff_t steps) {
+    memset(Psi_delta_y_from_later_at(-5), 0, sizeof(real) * steps);
+    copy_rows(Psi_delta_y_from_later_at(steps - 5), 1, state, 1, 5, 1);
+    memset(Psi_delta_s_times_u_sums, 0, sizeof(real) * PAD(5));
+    memset(Psi_delta_s_sums, 0, sizeof(real) * PAD(5));
+    memset(Psi_delta_y_term_sums, 0, sizeof(real) * PAD(5));
+    memset(Psi_delta_y_sums, 0, sizeof(real) * PAD(1));
+    for (ptrdiff_t k = steps - 1; k >= 0; k--) {
         /* error{y(k)} = (y(k) - target{y(k)}) * scale{y(k)} */
+        const vec error_y_k = v_guard(v_splat(y_at(k)[0]) - v_splat(target_at(k)[0]), v_splat(scale_at(k)[0]));
         /* delta{y(k)} = A[:, 0]^T delta{s(k+1)} + A[:, 1]^T delta{s(k+2)} + A[:, 2]^T delta{s(k+3)} + A[:, 3]^T delta{s(k+4)} + A[:, 4]^T delta{s(k+5)} + error{y(k)} * scale{y(k)} */
-        const vec t71 = v_splat(*(forward2_y(t))) - v_splat(*(FORWARD_TARGET(t)));
-        const vec t72_error_y = v_guard(t71, v_splat(*(FORWARD_SCALE(t))));
-        const vec t73 = v_guard(t72_error_y, v_splat(*(FORWARD_SCALE(t))));
-        const vec t74_delta_y = t73 + v_splat(*(backward4_y(t)));
-        /* delta{z(k)} = C[:, 0:5]^T delta{y(k)} */
-        /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
+        const vec delta_y_k = v_guard(error_y_k, v_splat(scale_at(k)[0])) + v_splat(delta_y_from_later_at(k)[0]);
+        TEMPORARY(delta_s_term_k, 5);
+        TEMPORARY(delta_z_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t77 = v_fma(-v_load(forward3_z(t) + i), v_load(forward3_z(t) + i), v_splat(1.0));
-            v_store(a75 + i, t77);
-            const vec t78_delta_z = v_load(w + i + 35) * t74_delta_y;
-            v_store(a76_delta_z + i, t78_delta_z);
-            const vec t79_delta_s = t77 * t78_delta_z;
-            v_store(factor68_delta_s(t) + i, t79_delta_s);
+            const vec delta_s_term_i = v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0));
+            v_store(delta_s_term_k + i, delta_s_term_i);
+            /* delta{z(k)} = C[:, 0:5]^T delta{y(k)} */
+            const vec delta_z_i = v_load(w + i + 35) * delta_y_k;
+            v_store(delta_z_k + i, delta_z_i);
+            /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
+            v_store(curvature_delta_s_at(k) + i, delta_s_term_i * delta_z_i);
         }
         /* Psi{delta{y(k)}} = A[:, 0]^T Psi{delta{s(k+1)}} + V_A[:, 0]^T delta{s(k+1)} + A[:, 1]^T Psi{delta{s(k+2)}} + V_A[:, 1]^T delta{s(k+2)} + A[:, 2]^T Psi{delta{s(k+3)}} + V_A[:, 2]^T delta{s(k+3)} + ... */
-        const vec t80 = v_guard(v_splat(*(tangent5_y(t))), v_splat(*(FORWARD_SCALE(t))));
-        const vec t81 = v_guard(t80, v_splat(*(FORWARD_SCALE(t))));
-        const vec t82_Psi_delta_y = t81 + v_splat(*(curvature7_y(t)));
-        /* Psi{delta{z(k)}} = C[:, 0:5]^T Psi{delta{y(k)}} + V_C[:, 0:5]^T delta{y(k)} */
-        /* Psi{delta{s(k)}} = -2 * delta{z(k)} * z(k) * Psi{z(k)} + (1 - z(k)^2) * Psi{delta{z(k)}} */
+        const vec Psi_delta_y_k = v_guard(v_guard(v_splat(Psi_y_at(k)[0]), v_splat(scale_at(k)[0])),
+                v_splat(scale_at(k)[0])) + v_splat(Psi_delta_y_from_later_at(k)[0]);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t83 = v_load(v + i + 35) * t74_delta_y;
-            const vec t84_Psi_delta_z = v_fma(v_load(w + i + 35), t82_Psi_delta_y, t83);
-            const vec t85 = v_load(forward3_z(t) + i) * v_load(tangent6_Psi_z(t) + i);
-            const vec t86 = v_fma(v_load(forward3_z(t) + i), v_load(tangent6_Psi_z(t) + i), t85);
-            const vec t87 = -t86;
-            const vec t88 = v_load(a76_delta_z + i) * t87;
-            const vec t89_Psi_delta_s = v_fma(v_load(a75 + i), t84_Psi_delta_z, t88);
-            v_store(factor70_Psi_delta_s(t) + i, t89_Psi_delta_s);
+            /* Psi{delta{z(k)}} = C[:, 0:5]^T Psi{delta{y(k)}} + V_C[:, 0:5]^T delta{y(k)} */
+            const vec Psi_delta_z_i = v_fma(v_load(w + i + 35), Psi_delta_y_k, v_load(v + i + 35) * delta_y_k);
+            const vec Psi_delta_s_term_i = v_load(delta_z_k + i) * -v_fma(v_load(z_at(k) + i), v_load(Psi_z_at(k) + i),
+                    v_load(z_at(k) + i) * v_load(Psi_z_at(k) + i));
+            /* Psi{delta{s(k)}} = -2 * delta{z(k)} * z(k) * Psi{z(k)} + (1 - z(k)^2) * Psi{delta{z(k)}} */
+            v_store(Psi_delta_s_at(k) + i, v_fma(v_load(delta_s_term_k + i), Psi_delta_z_i, Psi_delta_s_term_i));
         }
-        matvec(a91, panels90, factor68_delta_s(t), factor68_delta_s(t), ADD_NOTHING, 5, 5, 0);
-        matvec(a93, panels92, factor70_Psi_delta_s(t), a91, ADD_SIGNAL, 5, 5, 0);
+        TEMPORARY(V_A_transposed_times_delta_s_k, 5);
+        matvec(V_A_transposed_times_delta_s_k, curvature_V_A_transposed_packed, curvature_delta_s_at(k), NULL,
+                ADD_NOTHING, 5, 5, BAND(5), 0);
+        TEMPORARY(A_transposed_term_k, 5);
+        matvec(A_transposed_term_k, curvature_A_transposed_packed, Psi_delta_s_at(k), V_A_transposed_times_delta_s_k,
+                ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            v_store(curvature7_y(t - 5) + i, v_load(curvature7_y(t - 5) + i) + v_within(v_load(a93 + i), 5 - i));
-            const vec t94 = v_load(factor70_Psi_delta_s(t) + i) * v_splat(*(FORWARD_U(t)));
-            v_store(sums64 + i, v_load(sums64 + i) + t94);
-            v_store(sums65 + i, v_load(sums65 + i) + v_load(factor70_Psi_delta_s(t) + i));
-            const vec t95 = t74_delta_y * v_load(tangent6_Psi_z(t) + i);
-            const vec t96 = v_fma(t82_Psi_delta_y, v_load(forward3_z(t) + i), t95);
-            v_store(sums66 + i, v_load(sums66 + i) + t96);
+            v_store(Psi_delta_y_from_later_at(k - 5) + i, v_load(Psi_delta_y_from_later_at(k - 5) + i) +
+                    v_within(v_load(A_transposed_term_k + i), 5 - i));
+            v_store(Psi_delta_s_times_u_sums + i, v_load(Psi_delta_s_times_u_sums + i) +
+                    v_load(Psi_delta_s_at(k) + i) * v_splat(u_at(k)[0]));
+            v_store(Psi_delta_s_sums + i, v_load(Psi_delta_s_sums + i) + v_load(Psi_delta_s_at(k) + i));
+            v_store(Psi_delta_y_term_sums + i, v_load(Psi_delta_y_term_sums + i) +
+                    v_fma(Psi_delta_y_k, v_load(z_at(k) + i), delta_y_k * v_load(Psi_z_at(k) + i)));
         }
-        *(sums67) = v_first(v_splat(*(sums67)) + t82_Psi_delta_y);
+        Psi_delta_y_sums[0] += v_first(Psi_delta_y_k);
     }
-    copy_rows(state, 1, curvature7_y(-5), 1, 5, 1);
-    add_sums(curvature_totals + 25, sums64, 5);
-    add_sums(curvature_totals + 30, sums65, 5);
-    add_sums(curvature_totals + 35, sums66, 5);
-    add_sums(curvature_totals + 40, sums67, 1);
-    product69(curvature_totals, factor68_delta_s(0), tangent5_y(0 - 5), steps);
-    product69(curvature_totals, factor70_Psi_delta_s(0), forward2_y(0 - 5), steps);
+    /* The sums over k of outer products, each as one matrix product */
+    multiply_5x5_2_outlined(curvature_totals, curvature_delta_s_at(0), Psi_y_at(-5), steps);
+    multiply_5x5_2_outlined(curvature_totals, Psi_delta_s_at(0), y_at(-5), steps);
+    copy_rows(state, 1, Psi_delta_y_from_later_at(-5), 1, 5, 1);
+    add_sums(curvature_totals + 25, Psi_delta_s_times_u_sums, 5);
+    add_sums(curvature_totals + 30, Psi_delta_s_sums, 5);
+    add_sums(curvature_totals + 35, Psi_delta_y_term_sums, 5);
+    add_sums(curvature_totals + 40, Psi_delta_y_sums, 1);
 }
 
-NOINLINE void curvature_finish(real *restrict shared, const real *restrict w, const real *restrict v,
-        const real *restrict curvature_totals, const real *restrict backward_totals, real *restrict result) {
-    (void)shared, (void)w, (void)v, (void)curvature_totals, (void)backward_totals, (void)result;
+NOINLINE void curvature_finish(const real *restrict curvature_totals, real *restrict result) {
     for (int j0 = 0; j0 < 5; j0++)
-        for (int j1 = 0; j1 < 5; j1++)
-            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(curvature_totals + j0 * 5 + j1 * 1)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 25 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 25)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 26 + j0 * 2) = v_first(v_splat(*(curvature_totals + j0 * 1 + 30)));
-    copy_exactly(result + 35, curvature_totals + 0 + 35, 5);
-    *(result + 40) = v_first(v_splat(*(curvature_totals + 0 + 40)));
+        for (int j1 = 0; j1 < 5; j1++) result[5 * j0 + 4 - j1] = curvature_totals[5 * j0 + j1];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = curvature_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = curvature_totals[j + 30];
+    copy_exactly(result + 35, curvature_totals + 35, 5);
+    result[40] = curvature_totals[40];
 }
 
 /* ---- The gauss sweep ---- */
 
-enum {
-    GAUSS_TAPE_ROW = STAGGER(PAD(0)),
-    AT_GAUSS_TAPE_ROWS = 0,
-    AT_gauss8_y = AT_GAUSS_TAPE_ROWS + ROOM((BLOCK + 1) * GAUSS_TAPE_ROW),
-    GAUSS_TAPE = AT_gauss8_y + ROOM((BLOCK + 5) * 1),
-    AT_factor101_gamma_s = 0,
-    GAUSS_SCRATCH_ROW = STAGGER(PAD(AT_factor101_gamma_s + PAD(5))),
-    AT_GAUSS_SCRATCH_ROWS = 0,
-    AT_sums97 = AT_GAUSS_SCRATCH_ROWS + ROOM((BLOCK + 1) * GAUSS_SCRATCH_ROW),
-    AT_sums98 = AT_sums97 + ROOM(PAD(5)),
-    AT_sums99 = AT_sums98 + ROOM(PAD(5)),
-    AT_sums100 = AT_sums99 + ROOM(PAD(5)),
-    GAUSS_SCRATCH = AT_sums100 + ROOM(PAD(1)),
-    AT_panels109 = 0,
-    GAUSS_SHARED = AT_panels109 + ROOM(PAD(5) * 5),
-    GAUSS_TOTALS = ROOM(41)
-};
-#define gauss8_y(t) (gauss + AT_gauss8_y + ((t) + 5) * 1)
-#define sums97 (scratch + AT_sums97)
-#define sums98 (scratch + AT_sums98)
-#define sums99 (scratch + AT_sums99)
-#define sums100 (scratch + AT_sums100)
-#define factor101_gamma_s(t) (scratch + AT_GAUSS_SCRATCH_ROWS + AT_factor101_gamma_s + ((t) + 1) * GAUSS_SCRATCH_ROW)
-#define panels109 (shared + AT_panels109)
-
-NOINLINE void product102(real *restrict c, const real *a, const real *b, ptrdiff_t steps) {
-    (void)steps; multiply(c, 5, a, 1, GAUSS_SCRATCH_ROW, b, 1, 5, steps, 5, 1);
+NOINLINE void gauss_prepare(real *restrict shared, const real *restrict w) {
+    pack(gauss_A_transposed_packed, w + 4, -1, 5, 5, 5);
 }
 
-NOINLINE void gauss_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    (void)shared, (void)w, (void)v;
-    pack(panels109, w + 4, -1, 5, 5, 5);
-}
-
-NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, const real *restrict v,
-        real *restrict scratch, real *restrict state, real *restrict gauss_totals, real *restrict gauss, const real *restrict forward, const real *restrict tangent, ptrdiff_t steps) {
-    (void)shared, (void)w, (void)v, (void)scratch, (void)state, (void)gauss_totals, (void)gauss, (void)forward, (void)tangent;
-    memset(gauss8_y(-5), 0, (size_t)steps * 1 * sizeof(real));
-    copy_rows(gauss8_y(steps -5), 1, state, 1, 5, 1);
-    memset(sums97, 0, PAD(5) * sizeof(real));
-    memset(sums98, 0, PAD(5) * sizeof(real));
-    memset(sums99, 0, PAD(5) * sizeof(real));
-    memset(sums100, 0, PAD(1) * sizeof(real));
-    for (ptrdiff_t t = steps - 1; t >= 0; t--) {
-        TEMPORARY(a110, 5);
+/* Gauss-Newton product, for k falling:
+ *     gamma{y(k)} = A[:, 0]^T gamma{s(k+1)} + A[:, 1]^T gamma{s(k+2)} + A[:, 2]^T gamma{s(k+3)} + A[:, 3]^T gamma{s(k+4)} + A[:, 4]^T gamma{s(k+5)} + Psi{y(k)} * scale{y(k)} * scale{y(k)}
+ *     gamma{z(k)} = C[:, 0:5]^T gamma{y(k)}
+ *     gamma{s(k)} = (1 - z(k)^2) * gamma{z(k)}
+ *     JtJv{A} = sum_k(gamma{s(k)} taps(y(k), 1, 5)^T)
+ *     JtJv{B} = sum_k(gamma{s(k)} [u(k); 1]^T)
+ *     JtJv{C} = sum_k(gamma{y(k)} [z(k); 1]^T) */
+NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, real *restrict scratch,
+        real *restrict state, real *restrict gauss_totals, real *restrict gauss, const real *restrict forward,
+        const real *restrict tangent, ptrdiff_t steps) {
+    memset(gamma_y_from_later_at(-5), 0, sizeof(real) * steps);
+    copy_rows(gamma_y_from_later_at(steps - 5), 1, state, 1, 5, 1);
+    memset(gamma_s_times_u_sums, 0, sizeof(real) * PAD(5));
+    memset(gamma_s_sums, 0, sizeof(real) * PAD(5));
+    memset(gamma_y_times_z_sums, 0, sizeof(real) * PAD(5));
+    memset(gamma_y_sums, 0, sizeof(real) * PAD(1));
+    for (ptrdiff_t k = steps - 1; k >= 0; k--) {
         /* gamma{y(k)} = A[:, 0]^T gamma{s(k+1)} + A[:, 1]^T gamma{s(k+2)} + A[:, 2]^T gamma{s(k+3)} + A[:, 3]^T gamma{s(k+4)} + A[:, 4]^T gamma{s(k+5)} + Psi{y(k)} * scale{y(k)} * scale{y(k)} */
-        const vec t103 = v_guard(v_splat(*(tangent5_y(t))), v_splat(*(FORWARD_SCALE(t))));
-        const vec t104 = v_guard(t103, v_splat(*(FORWARD_SCALE(t))));
-        const vec t105_gamma_y = t104 + v_splat(*(gauss8_y(t)));
-        /* gamma{z(k)} = C[:, 0:5]^T gamma{y(k)} */
-        /* gamma{s(k)} = (1 - z(k)^2) * gamma{z(k)} */
+        const vec gamma_y_k = v_guard(v_guard(v_splat(Psi_y_at(k)[0]), v_splat(scale_at(k)[0])),
+                v_splat(scale_at(k)[0])) + v_splat(gamma_y_from_later_at(k)[0]);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            const vec t106 = v_fma(-v_load(forward3_z(t) + i), v_load(forward3_z(t) + i), v_splat(1.0));
-            const vec t107_gamma_z = v_load(w + i + 35) * t105_gamma_y;
-            const vec t108_gamma_s = t106 * t107_gamma_z;
-            v_store(factor101_gamma_s(t) + i, t108_gamma_s);
+            /* gamma{z(k)} = C[:, 0:5]^T gamma{y(k)} */
+            const vec gamma_z_i = v_load(w + i + 35) * gamma_y_k;
+            /* gamma{s(k)} = (1 - z(k)^2) * gamma{z(k)} */
+            v_store(gamma_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * gamma_z_i);
         }
-        matvec(a110, panels109, factor101_gamma_s(t), factor101_gamma_s(t), ADD_NOTHING, 5, 5, 0);
+        TEMPORARY(A_transposed_times_gamma_s_k, 5);
+        matvec(A_transposed_times_gamma_s_k, gauss_A_transposed_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5,
+                BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
-            v_store(gauss8_y(t - 5) + i, v_load(gauss8_y(t - 5) + i) + v_within(v_load(a110 + i), 5 - i));
-            const vec t111 = v_load(factor101_gamma_s(t) + i) * v_splat(*(FORWARD_U(t)));
-            v_store(sums97 + i, v_load(sums97 + i) + t111);
-            v_store(sums98 + i, v_load(sums98 + i) + v_load(factor101_gamma_s(t) + i));
-            const vec t112 = t105_gamma_y * v_load(forward3_z(t) + i);
-            v_store(sums99 + i, v_load(sums99 + i) + t112);
+            v_store(gamma_y_from_later_at(k - 5) + i, v_load(gamma_y_from_later_at(k - 5) + i) +
+                    v_within(v_load(A_transposed_times_gamma_s_k + i), 5 - i));
+            v_store(gamma_s_times_u_sums + i, v_load(gamma_s_times_u_sums + i) +
+                    v_load(gamma_s_at(k) + i) * v_splat(u_at(k)[0]));
+            v_store(gamma_s_sums + i, v_load(gamma_s_sums + i) + v_load(gamma_s_at(k) + i));
+            v_store(gamma_y_times_z_sums + i, v_load(gamma_y_times_z_sums + i) + gamma_y_k * v_load(z_at(k) + i));
         }
-        *(sums100) = v_first(v_splat(*(sums100)) + t105_gamma_y);
+        gamma_y_sums[0] += v_first(gamma_y_k);
     }
-    copy_rows(state, 1, gauss8_y(-5), 1, 5, 1);
-    add_sums(gauss_totals + 25, sums97, 5);
-    add_sums(gauss_totals + 30, sums98, 5);
-    add_sums(gauss_totals + 35, sums99, 5);
-    add_sums(gauss_totals + 40, sums100, 1);
-    product102(gauss_totals, factor101_gamma_s(0), forward2_y(0 - 5), steps);
+    /* The sums over k of outer products, each as one matrix product */
+    multiply_5x5_3_outlined(gauss_totals, gamma_s_at(0), y_at(-5), steps);
+    copy_rows(state, 1, gamma_y_from_later_at(-5), 1, 5, 1);
+    add_sums(gauss_totals + 25, gamma_s_times_u_sums, 5);
+    add_sums(gauss_totals + 30, gamma_s_sums, 5);
+    add_sums(gauss_totals + 35, gamma_y_times_z_sums, 5);
+    add_sums(gauss_totals + 40, gamma_y_sums, 1);
 }
 
-NOINLINE void gauss_finish(real *restrict shared, const real *restrict w, const real *restrict v,
-        const real *restrict gauss_totals, real *restrict result) {
-    (void)shared, (void)w, (void)v, (void)gauss_totals, (void)result;
-    for (int j0 = 0; j0 < 5; j0++)
-        for (int j1 = 0; j1 < 5; j1++)
-            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(gauss_totals + j0 * 5 + j1 * 1)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 25 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 25)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 26 + j0 * 2) = v_first(v_splat(*(gauss_totals + j0 * 1 + 30)));
-    copy_exactly(result + 35, gauss_totals + 0 + 35, 5);
-    *(result + 40) = v_first(v_splat(*(gauss_totals + 0 + 40)));
+NOINLINE void gauss_finish(const real *restrict gauss_totals, real *restrict result) {
+    for (int j0 = 0; j0 < 5; j0++) for (int j1 = 0; j1 < 5; j1++) result[5 * j0 + 4 - j1] = gauss_totals[5 * j0 + j1];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = gauss_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = gauss_totals[j + 30];
+    copy_exactly(result + 35, gauss_totals + 35, 5);
+    result[40] = gauss_totals[40];
 }
 
 /* ---- The local sweep ---- */
 
-enum {
-    LOCAL_TAPE_ROW = STAGGER(PAD(0)),
-    AT_LOCAL_TAPE_ROWS = 0,
-    AT_local9_y = AT_LOCAL_TAPE_ROWS + ROOM((BLOCK + 1) * LOCAL_TAPE_ROW),
-    LOCAL_TAPE = AT_local9_y + ROOM((BLOCK + 5) * 1),
-    LOCAL_SCRATCH_ROW = STAGGER(PAD(0)),
-    AT_LOCAL_SCRATCH_ROWS = 0,
-    LOCAL_SCRATCH = AT_LOCAL_SCRATCH_ROWS + ROOM((BLOCK + 1) * LOCAL_SCRATCH_ROW),
-    AT_panels119 = 0,
-    LOCAL_SHARED = AT_panels119 + ROOM(PAD(5) * 5),
-    LOCAL_TOTALS = ROOM(41)
-};
-#define local9_y(t) (local + AT_local9_y + ((t) + 5) * 1)
-#define panels119 (shared + AT_panels119)
-
-NOINLINE void local_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    (void)shared, (void)w, (void)v;
-    pack(panels119, w + 4, -1, 5, 5, 5);
+NOINLINE void local_prepare(real *restrict shared, const real *restrict w) {
+    pack(local_A_transposed_packed, w + 4, -1, 5, 5, 5);
 }
 
-INLINE void local_row(const real *restrict shared, const real *restrict w, real *restrict scratch,
-        const real *restrict forward, ptrdiff_t t, const real *restrict seed, real *restrict slopes, real *restrict local_totals) {
-    (void)shared, (void)w, (void)scratch, (void)forward, (void)t, (void)seed, (void)slopes, (void)local_totals;
-    TEMPORARY(a115, 5);
-    TEMPORARY(a120, 5);
-    TEMPORARY(a121, 5);
-    TEMPORARY(a122, 5);
-    const vec t113 = v_guard(v_splat(*(seed + 1)), v_splat(*(FORWARD_SCALE(t))));
-    const vec t114 = t113 + v_splat(*(seed));
+/* One row of one step's Jacobian. */
+INLINE void local_row(const real *restrict shared, const real *restrict w, real *restrict slopes,
+        real *restrict local_totals, const real *restrict forward, const real *restrict seed, ptrdiff_t k) {
+    const vec slope_by_y_k = v_guard(v_splat(seed[1]), v_splat(scale_at(k)[0])) + v_splat(seed[0]);
+    TEMPORARY(slope_by_s_k, 5);
     UNROLL for (int i = 0; i < 5; i += LANES) {
-        const vec t116 = v_fma(-v_load(forward3_z(t) + i), v_load(forward3_z(t) + i), v_splat(1.0));
-        const vec t117 = v_load(w + i + 35) * t114;
-        const vec t118 = t116 * t117;
-        v_store(a115 + i, t118);
+        const vec slope_by_z_i = v_load(w + i + 35) * slope_by_y_k;
+        v_store(slope_by_s_k + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * slope_by_z_i);
     }
-    matvec(a120, panels119, a115, a115, ADD_NOTHING, 5, 5, 0);
+    TEMPORARY(A_transposed_times_slope_by_s_k, 5);
+    matvec(A_transposed_times_slope_by_s_k, local_A_transposed_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5, BAND(5),
+            0);
+    TEMPORARY(slope_by_s_times_u_k, 5);
+    TEMPORARY(slope_by_y_times_z_k, 5);
     UNROLL for (int i = 0; i < 5; i += LANES) {
-        const vec t123 = v_load(a115 + i) * v_splat(*(FORWARD_U(t)));
-        v_store(a121 + i, t123);
-        const vec t124 = t114 * v_load(forward3_z(t) + i);
-        v_store(a122 + i, t124);
-        v_store(slopes + i, v_load(slopes + i) + v_within(v_load(a120 + i), 5 - i));
+        v_store(slope_by_s_times_u_k + i, v_load(slope_by_s_k + i) * v_splat(u_at(k)[0]));
+        v_store(slope_by_y_times_z_k + i, slope_by_y_k * v_load(z_at(k) + i));
+        v_store(slopes + i, v_load(slopes + i) + v_within(v_load(A_transposed_times_slope_by_s_k + i), 5 - i));
     }
-    multiply(local_totals, 5, a115, 1, 0, forward2_y(t - 5), 0, 5, 1, 5, 0);
-    UNROLL for (int i = 0; i < 5; i += LANES) {
-        v_store(local_totals + i + 25, v_load(a121 + i));
-    }
-    UNROLL for (int i = 0; i < 5; i += LANES) {
-        v_store(local_totals + i + 30, v_load(a115 + i));
-    }
-    UNROLL for (int i = 0; i < 5; i += LANES) {
-        v_store(local_totals + i + 35, v_load(a122 + i));
-    }
-    *(local_totals + 40) = v_first(t114);
+    multiply(local_totals, 5, slope_by_s_k, 1, 0, y_at(k - 5), 1, 5, 1, 5, 0);
+    UNROLL for (int i = 0; i < 5; i += LANES) v_store(local_totals + i + 25, v_load(slope_by_s_times_u_k + i));
+    UNROLL for (int i = 0; i < 5; i += LANES) v_store(local_totals + i + 30, v_load(slope_by_s_k + i));
+    UNROLL for (int i = 0; i < 5; i += LANES) v_store(local_totals + i + 35, v_load(slope_by_y_times_z_k + i));
+    local_totals[40] = v_first(slope_by_y_k);
 }
 
-NOINLINE void local_finish(real *restrict shared, const real *restrict w, const real *restrict v,
-        const real *restrict local_totals, real *restrict result) {
-    (void)shared, (void)w, (void)v, (void)local_totals, (void)result;
-    for (int j0 = 0; j0 < 5; j0++)
-        for (int j1 = 0; j1 < 5; j1++)
-            *(result + 4 + j0 * 5 + j1 * -1) = v_first(v_splat(*(local_totals + j0 * 5 + j1 * 1)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 25 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 25)));
-    for (int j0 = 0; j0 < 5; j0++)
-        *(result + 26 + j0 * 2) = v_first(v_splat(*(local_totals + j0 * 1 + 30)));
-    copy_exactly(result + 35, local_totals + 0 + 35, 5);
-    *(result + 40) = v_first(v_splat(*(local_totals + 0 + 40)));
+NOINLINE void local_finish(const real *restrict local_totals, real *restrict result) {
+    for (int j0 = 0; j0 < 5; j0++) for (int j1 = 0; j1 < 5; j1++) result[5 * j0 + 4 - j1] = local_totals[5 * j0 + j1];
+    for (int j = 0; j < 5; j++) result[2 * j + 25] = local_totals[j + 25];
+    for (int j = 0; j < 5; j++) result[2 * j + 26] = local_totals[j + 30];
+    copy_exactly(result + 35, local_totals + 35, 5);
+    result[40] = local_totals[40];
 }
+
+/* ---- The simulate sweep ---- */
+
+NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w) {
+    for (int j = 0; j < 5; j++) simulate_B_column_0_prepared[j] = w[2 * j + 25];
+    for (int j = 0; j < 5; j++) simulate_B_column_1_prepared[j] = w[2 * j + 26];
+    pack(simulate_A_transposed_packed, w + 4, 5, -1, 5, 5);
+}
+
+/* The outputs alone, for k rising. */
+NOINLINE void simulate_block(const real *restrict shared, const real *restrict w, real *restrict state,
+        real *restrict simulate, ptrdiff_t steps) {
+    copy_rows(simulate_y_at(-5), 1, state, 1, 5, 1);
+    for (ptrdiff_t k = 0; k < steps; k++) {
+        TEMPORARY(s_term_k, 5);
+        UNROLL for (int i = 0; i < 5; i += LANES)
+            v_store(s_term_k + i, v_fma(v_load(simulate_B_column_0_prepared + i), v_splat(simulate_u_at(k)[0]),
+                    v_load(simulate_B_column_1_prepared + i)));
+        /* s(k) = A taps(y(k), 1, 5) + B [u(k); 1] */
+        TEMPORARY(s_k, 5);
+        matvec(s_k, simulate_A_transposed_packed, simulate_y_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        TEMPORARY(z_k, 5);
+        UNROLL for (int i = 0; i < 5; i += LANES) {
+            /* z(k) = tanh(s(k)) */
+            v_store(z_k + i, v_tanh(v_load(s_k + i)));
+        }
+        const vec C_part_times_z_k = dot(w + 35, z_k, 5);
+        /* y(k) = C [z(k); 1] */
+        const vec y_k = v_splat(w[40]) + C_part_times_z_k;
+        simulate_y_at(k)[0] = v_first(y_k);
+        outputs_at(k)[0] = v_first(y_k);
+    }
+    copy_rows(state, 1, simulate_y_at(steps - 5), 1, 5, 1);
+}
+
+/* ---- Public functions ---- */
 
 size_t ofrnn_lanes(void) { return CELL; }
 
 /* ---- Simulation ---- */
 
-typedef struct { real *w, *shared, *scratch, *state, *tape; size_t size; } simulation;
+typedef struct { real *w, *scratch; sweep simulate; size_t size; } simulation;
 
 INLINE simulation carve_simulation(void *work) {
     carver pieces = start_carving(work);
     simulation s;
     s.w = carve(&pieces, WEIGHTS);
-    s.shared = carve(&pieces, SIMULATE_SHARED);
     s.scratch = carve(&pieces, SIMULATE_SCRATCH);
-    s.state = carve(&pieces, STATE * CELL);
-    s.tape = carve(&pieces, SIMULATE_TAPE);
+    s.simulate = carve_sweep(&pieces, SIMULATE_SHARED, SIMULATE_TOTALS, SIMULATE_TAPE);
     s.size = carved_size(&pieces);
     return s;
 }
@@ -1213,21 +1171,21 @@ size_t ofrnn_simulate_bytes(void) { return carve_simulation(NULL).size; }
 void ofrnn_simulate(const real *w, size_t sequences, size_t steps, const real *u, const real *target,
         real *state, real *y, void *work) {
     const fp_mode mode = fp_enter();
-    const simulation s = carve_simulation(work);
-    real *const simulate = s.tape;
-    memcpy(s.w, w, WEIGHTS * sizeof(real));
-    simulate_prepare(s.shared, s.w, NULL);
+    const simulation memory = carve_simulation(work), *const a = &memory;
+    real *const simulate = a->simulate.tape;
+    memcpy(a->w, w, WEIGHTS * sizeof(real));
+    simulate_prepare(a->simulate.shared, a->w);
     (void)target;
     for (size_t first = 0; first < sequences; first += CELL) {
         const size_t count = LEAST(CELL, sequences - first);
-        read_cells(s.state, state, first * STATE, STATE, count, STATE);
+        read_cells(a->simulate.state, state, first * STATE, STATE, count, STATE);
         for (size_t done = 0; done < steps; done += BLOCK) {
             const size_t rows = LEAST(BLOCK, steps - done), sample = first * steps + done;
-            read_cells(SIMULATE_U(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
-            simulate_block(s.shared, s.w, NULL, s.scratch, s.state, NULL, simulate, (ptrdiff_t)rows);
-            write_cells(y, SIMULATE_OUTPUT(0), sample * OUTPUTS, steps * OUTPUTS, count, rows * OUTPUTS);
+            read_cells(simulate_u_at(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
+            simulate_block(a->simulate.shared, a->w, a->simulate.state, simulate, (ptrdiff_t)rows);
+            write_cells(y, outputs_at(0), sample * OUTPUTS, steps * OUTPUTS, count, rows * OUTPUTS);
         }
-        write_cells(state, s.state, first * STATE, STATE, count, STATE);
+        write_cells(state, a->simulate.state, first * STATE, STATE, count, STATE);
     }
     fp_leave(mode);
 }
@@ -1249,8 +1207,8 @@ INLINE group group_at(const ofrnn_job *job, size_t first) {
 /* Copies some steps' data to a block of the tape. A missing target and a spare lane get the scale zero. */
 NOINLINE void load_block(real *forward, const ofrnn_job *job, const group *g, size_t done, size_t rows) {
     const size_t sample = g->sample + done, n = rows * OUTPUTS;
-    real *const target = FORWARD_TARGET(0), *const scale = FORWARD_SCALE(0);
-    read_cells(FORWARD_U(0), job->u, sample * INPUTS, g->steps * INPUTS, g->count, rows * INPUTS);
+    real *const target = target_at(0), *const scale = scale_at(0);
+    read_cells(u_at(0), job->u, sample * INPUTS, g->steps * INPUTS, g->count, rows * INPUTS);
     read_cells(target, job->target, sample * OUTPUTS, g->steps * OUTPUTS, g->count, n);
     if (job->scale) read_cells(scale, job->scale, sample * OUTPUTS, g->steps * OUTPUTS, g->count, n);
     const vec live = v_splat(1);
@@ -1262,8 +1220,6 @@ NOINLINE void load_block(real *forward, const ofrnn_job *job, const group *g, si
 
 /* ---- Loss, gradient and second-order products ---- */
 
-typedef struct { real *shared, *totals, *state, *tape; } sweep;
-
 typedef struct {
     real *w, *v, *scratch, *loss, *checkpoints;
     sweep forward, backward, tangent, curvature, gauss;
@@ -1274,56 +1230,42 @@ typedef struct {
 
 enum { CHECKPOINT = 2 * STATE * CELL };
 
-NOINLINE arena carve_arena(const ofrnn_job *job) {
-    const size_t per_block = FORWARD_TAPE + (size_t)BACKWARD_TAPE + TANGENT_TAPE;
+NOINLINE void carve_arena(arena *a, const ofrnn_job *job) {
+    const size_t per_block = (size_t)FORWARD_TAPE + BACKWARD_TAPE + TANGENT_TAPE;
     const size_t capacity = job->budget ? job->budget / sizeof(real) / per_block : SIZE_MAX;
     size_t longest = 1, all = 0, scratch = 0;
-    arena a;
     for (size_t first = 0; first < job->sequences; first += CELL) {
         const size_t blocks = CEIL(group_at(job, first).steps, BLOCK);
         if (blocks > longest) longest = blocks;
         all += blocks;
     }
-    a.resident = all <= capacity;
-    a.segment = longest;
-    if (longest > capacity) for (a.segment = 1; a.segment * a.segment < longest && a.segment < capacity;) a.segment++;
+    a->resident = all <= capacity;
+    a->segment = longest;
+    if (longest > capacity) for (a->segment = 1; a->segment * a->segment < longest && a->segment < capacity;) a->segment++;
 
     carver pieces = start_carving(job->work);
-    a.loss = carve(&pieces, 2);
-    a.w = carve(&pieces, WEIGHTS);
-    a.v = carve(&pieces, WEIGHTS);
-    a.checkpoints = carve(&pieces, CEIL(longest, a.segment) * CHECKPOINT);
-    a.forward.shared = carve(&pieces, FORWARD_SHARED);
-    a.forward.totals = carve(&pieces, FORWARD_TOTALS);
-    a.forward.state = carve(&pieces, STATE * CELL);
-    a.forward.tape = carve(&pieces, (size_t)FORWARD_TAPE * (a.resident ? all : a.segment));
+    a->loss = carve(&pieces, 2);
+    a->w = carve(&pieces, WEIGHTS);
+    a->v = carve(&pieces, DERIVATIVES);
+    a->checkpoints = carve(&pieces, CEIL(longest, a->segment) * CHECKPOINT);
+    a->forward = carve_sweep(&pieces, FORWARD_SHARED, FORWARD_TOTALS, (size_t)FORWARD_TAPE * (a->resident ? all : a->segment));
     if (scratch < FORWARD_SCRATCH) scratch = FORWARD_SCRATCH;
-    a.backward.shared = carve(&pieces, BACKWARD_SHARED);
-    a.backward.totals = carve(&pieces, BACKWARD_TOTALS);
-    a.backward.state = carve(&pieces, STATE * CELL);
-    a.backward.tape = carve(&pieces, (size_t)BACKWARD_TAPE * (a.resident ? all : 1));
+    a->backward = carve_sweep(&pieces, BACKWARD_SHARED, BACKWARD_TOTALS, (size_t)BACKWARD_TAPE * (a->resident ? all : 1));
     if (scratch < BACKWARD_SCRATCH) scratch = BACKWARD_SCRATCH;
-    a.tangent.shared = carve(&pieces, TANGENT_SHARED);
-    a.tangent.totals = carve(&pieces, TANGENT_TOTALS);
-    a.tangent.state = carve(&pieces, STATE * CELL);
-    a.tangent.tape = carve(&pieces, (size_t)TANGENT_TAPE * (a.segment));
-    if (scratch < TANGENT_SCRATCH) scratch = TANGENT_SCRATCH;
-    a.curvature.shared = carve(&pieces, CURVATURE_SHARED);
-    a.curvature.totals = carve(&pieces, CURVATURE_TOTALS);
-    a.curvature.state = carve(&pieces, STATE * CELL);
-    a.curvature.tape = carve(&pieces, (size_t)CURVATURE_TAPE * (1));
+    a->tangent = carve_sweep(&pieces, TANGENT_SHARED, TANGENT_TOTALS, (size_t)TANGENT_TAPE * a->segment);
+    a->curvature = carve_sweep(&pieces, CURVATURE_SHARED, CURVATURE_TOTALS, (size_t)CURVATURE_TAPE);
     if (scratch < CURVATURE_SCRATCH) scratch = CURVATURE_SCRATCH;
-    a.gauss.shared = carve(&pieces, GAUSS_SHARED);
-    a.gauss.totals = carve(&pieces, GAUSS_TOTALS);
-    a.gauss.state = carve(&pieces, STATE * CELL);
-    a.gauss.tape = carve(&pieces, (size_t)GAUSS_TAPE * (1));
+    a->gauss = carve_sweep(&pieces, GAUSS_SHARED, GAUSS_TOTALS, (size_t)GAUSS_TAPE);
     if (scratch < GAUSS_SCRATCH) scratch = GAUSS_SCRATCH;
-    a.scratch = carve(&pieces, scratch);
-    a.size = carved_size(&pieces);
-    return a;
+    a->scratch = carve(&pieces, scratch);
+    a->size = carved_size(&pieces);
 }
 
-size_t ofrnn_objective_bytes(const ofrnn_job *job) { return carve_arena(job).size; }
+size_t ofrnn_objective_bytes(const ofrnn_job *job) {
+    arena a;
+    carve_arena(&a, job);
+    return a.size;
+}
 
 /* The sweeps that a call runs. */
 enum { RUN_FORWARD = 1, RUN_BACKWARD = 2, RUN_TANGENT = 4, RUN_CURVATURE = 8, RUN_GAUSS = 16 };
@@ -1342,16 +1284,21 @@ NOINLINE real run_block(const arena *a, const ofrnn_job *job, const group *g, si
         memset(a->forward.totals, 0, FORWARD_TOTALS * sizeof(real));
     }
     if (run & RUN_FORWARD)
-        forward_block(a->forward.shared, a->w, a->v, a->scratch, a->forward.state, a->forward.totals, forward, (ptrdiff_t)rows);
+        forward_block(a->forward.shared, a->w, a->scratch, a->forward.state, a->forward.totals, forward,
+                (ptrdiff_t)rows);
     if (run & RUN_BACKWARD)
-        backward_block(a->backward.shared, a->w, a->v, a->scratch, a->backward.state, a->backward.totals, backward, forward, (ptrdiff_t)rows);
+        backward_block(a->backward.shared, a->w, a->scratch, a->backward.state, a->backward.totals, backward, forward,
+                (ptrdiff_t)rows);
     if (run & RUN_TANGENT)
-        tangent_block(a->tangent.shared, a->w, a->v, a->scratch, a->tangent.state, a->tangent.totals, tangent, forward, (ptrdiff_t)rows);
+        tangent_block(a->tangent.shared, a->w, a->v, a->tangent.state, tangent, forward, (ptrdiff_t)rows);
     if (run & RUN_CURVATURE)
-        curvature_block(a->curvature.shared, a->w, a->v, a->scratch, a->curvature.state, a->curvature.totals, curvature, forward, backward, tangent, (ptrdiff_t)rows);
+        curvature_block(a->curvature.shared, a->w, a->v, a->scratch, a->curvature.state, a->curvature.totals,
+                curvature, forward, backward, tangent, (ptrdiff_t)rows);
     if (run & RUN_GAUSS)
-        gauss_block(a->gauss.shared, a->w, a->v, a->scratch, a->gauss.state, a->gauss.totals, gauss, forward, tangent, (ptrdiff_t)rows);
-    if (run & RUN_FORWARD) forward_finish(a->forward.shared, a->w, NULL, a->forward.totals, &loss);
+        gauss_block(a->gauss.shared, a->w, a->scratch, a->gauss.state, a->gauss.totals, gauss, forward, tangent,
+                (ptrdiff_t)rows);
+    if (run & RUN_FORWARD)
+        forward_finish(a->forward.totals, &loss);
     return loss;
 }
 
@@ -1362,7 +1309,7 @@ INLINE void copy_state(real *state, real *saved, int restore) {
 INLINE void checkpoint(const arena *a, size_t block, int restore) {
     real *const saved = a->checkpoints + block / a->segment * CHECKPOINT;
     copy_state(a->forward.state, saved, restore);
-    copy_state(a->tangent.state, saved + STATE * CELL, restore);
+    copy_state(a->tangent.state, saved + 1 * STATE * CELL, restore);
 }
 
 /* Runs some sweeps over one group, forwards and then backwards. Returns the group's loss. */
@@ -1392,45 +1339,46 @@ static double run_group(const arena *a, const ofrnn_job *job, const group *g, si
 /* `run` lists the sweeps that the result needs, and `done` those that the last call may have left on the tape. */
 static double evaluate(const ofrnn_job *job, const real *w, const real *v, real *result, int run, int done) {
     const fp_mode mode = fp_enter();
-    arena a = carve_arena(job);
+    arena memory, *const a = &memory;
     double loss = 0;
-    if (a.resident) run &= ~done;
-    else if (run == RUN_FORWARD) a.segment = 1; /* nothing will read the tape */
-    memcpy(a.w, w, WEIGHTS * sizeof(real));
-    if (v) memcpy(a.v, v, WEIGHTS * sizeof(real));
+    carve_arena(a, job);
+    if (a->resident) run &= ~done;
+    else if (run == RUN_FORWARD) a->segment = 1; /* nothing will read the tape */
+    memcpy(a->w, w, WEIGHTS * sizeof(real));
+    if (v) memcpy(a->v, v, DERIVATIVES * sizeof(real));
     if (run & RUN_FORWARD) {
-        forward_prepare(a.forward.shared, a.w, a.v);
-        memset(a.forward.totals, 0, FORWARD_TOTALS * sizeof(real));
+        forward_prepare(a->forward.shared, a->w);
+        memset(a->forward.totals, 0, FORWARD_TOTALS * sizeof(real));
     }
     if (run & RUN_BACKWARD) {
-        backward_prepare(a.backward.shared, a.w, a.v);
-        memset(a.backward.totals, 0, BACKWARD_TOTALS * sizeof(real));
+        backward_prepare(a->backward.shared, a->w);
+        memset(a->backward.totals, 0, BACKWARD_TOTALS * sizeof(real));
     }
     if (run & RUN_TANGENT) {
-        tangent_prepare(a.tangent.shared, a.w, a.v);
-        memset(a.tangent.totals, 0, TANGENT_TOTALS * sizeof(real));
+        tangent_prepare(a->tangent.shared, a->w, a->v);
+        memset(a->tangent.totals, 0, TANGENT_TOTALS * sizeof(real));
     }
     if (run & RUN_CURVATURE) {
-        curvature_prepare(a.curvature.shared, a.w, a.v);
-        memset(a.curvature.totals, 0, CURVATURE_TOTALS * sizeof(real));
+        curvature_prepare(a->curvature.shared, a->w, a->v);
+        memset(a->curvature.totals, 0, CURVATURE_TOTALS * sizeof(real));
     }
     if (run & RUN_GAUSS) {
-        gauss_prepare(a.gauss.shared, a.w, a.v);
-        memset(a.gauss.totals, 0, GAUSS_TOTALS * sizeof(real));
+        gauss_prepare(a->gauss.shared, a->w);
+        memset(a->gauss.totals, 0, GAUSS_TOTALS * sizeof(real));
     }
     for (size_t first = 0, slot = 0; first < job->sequences; first += CELL) {
         const group g = group_at(job, first);
-        loss += run_group(&a, job, &g, slot, run);
-        if (a.resident) slot += CEIL(g.steps, BLOCK);
+        loss += run_group(a, job, &g, slot, run);
+        if (a->resident) slot += CEIL(g.steps, BLOCK);
     }
-    if (run & RUN_FORWARD) memcpy(a.loss, &loss, sizeof loss);
-    else memcpy(&loss, a.loss, sizeof loss);
-    if (run & RUN_CURVATURE)
-        curvature_finish(a.curvature.shared, a.w, a.v, a.curvature.totals, a.backward.totals, result);
-    else if (run & RUN_GAUSS)
-        gauss_finish(a.gauss.shared, a.w, a.v, a.gauss.totals, result);
+    if (run & RUN_FORWARD) memcpy(a->loss, &loss, sizeof loss);
+    else memcpy(&loss, a->loss, sizeof loss);
+    if (run & RUN_GAUSS)
+        gauss_finish(a->gauss.totals, result);
+    else if (run & RUN_CURVATURE)
+        curvature_finish(a->curvature.totals, result);
     else if (run & RUN_BACKWARD)
-        backward_finish(a.backward.shared, a.w, a.v, a.backward.totals, result);
+        backward_finish(a->backward.totals, result);
     fp_leave(mode);
     return loss;
 }
@@ -1447,10 +1395,11 @@ void ofrnn_hvp(const ofrnn_job *job, const real *w, const real *v, real *product
 }
 
 void ofrnn_gnvp(const ofrnn_job *job, const real *w, const real *v, real *product, int after) {
-    evaluate(job, w, v, product, RUN_FORWARD | RUN_TANGENT | RUN_GAUSS, after ? RUN_FORWARD : 0);
+    const int done = (after ? RUN_FORWARD : 0) | (after == OFRNN_AFTER_GRADIENT ? RUN_BACKWARD : 0);
+    evaluate(job, w, v, product, RUN_FORWARD | RUN_TANGENT | RUN_GAUSS, done);
 }
 
-/* ---- Sensitivities ----
+/* ---- The Jacobian ----
  * S is the derivative of the state. Each step finds, row by row, the slopes F of its new values by the state and
  * their direct terms G; then S = F S + G, and the residuals' rows follow likewise. The columns are the local sweep's
  * totals: local_finish turns a row of them into a row by the weights. */
@@ -1465,37 +1414,44 @@ enum {
 };
 
 /* `now` and `next` have MOVING rows, `residuals` has OUTPUTS, and `slopes` has SEEDS. */
-typedef struct { const real *w; real *shared, *scratch, *unit, *slopes, *now, *next, *residuals; } sensitivity;
+typedef struct {
+    real *w, *scratch, *unit, *slopes, *now, *next, *residuals;
+    sweep forward, local;
+    size_t size;
+} sensitivity;
 
-INLINE sensitivity carve_sensitivity(carver *pieces, const real *w) {
+INLINE sensitivity carve_sensitivity(void *work) {
+    carver pieces = start_carving(work);
     sensitivity s;
-    s.w = w;
-    s.shared = carve(pieces, LOCAL_SHARED);
-    s.scratch = carve(pieces, LOCAL_SCRATCH);
-    s.unit = carve(pieces, 2 * SEEDS);
-    s.slopes = carve(pieces, (size_t)SEEDS * F_ROW);
-    s.now = carve(pieces, (size_t)MOVING * S_ROW);
-    s.next = carve(pieces, (size_t)MOVING * S_ROW);
-    s.residuals = carve(pieces, (size_t)OUTPUTS * S_ROW);
+    s.w = carve(&pieces, WEIGHTS);
+    s.scratch = carve(&pieces, (size_t)FORWARD_SCRATCH + LOCAL_SCRATCH);
+    s.forward = carve_sweep(&pieces, FORWARD_SHARED, FORWARD_TOTALS, FORWARD_TAPE);
+    s.local = carve_sweep(&pieces, LOCAL_SHARED, 0, 0);
+    s.unit = carve(&pieces, 2 * SEEDS);
+    s.slopes = carve(&pieces, (size_t)SEEDS * F_ROW);
+    s.now = carve(&pieces, (size_t)MOVING * S_ROW);
+    s.next = carve(&pieces, (size_t)MOVING * S_ROW);
+    s.residuals = carve(&pieces, (size_t)OUTPUTS * S_ROW);
+    s.size = carved_size(&pieces);
     return s;
 }
 
-NOINLINE void sensitivity_reset(const sensitivity *s) {
+NOINLINE void sensitivity_reset(const sensitivity *a) {
     /* Every unit vector is a stretch of this one array. */
-    memset(s->unit, 0, 2 * SEEDS * sizeof(real));
-    s->unit[SEEDS] = 1;
-    memset(s->now, 0, (size_t)MOVING * S_ROW * sizeof(real));
+    memset(a->unit, 0, 2 * SEEDS * sizeof(real));
+    a->unit[SEEDS] = 1;
+    memset(a->now, 0, (size_t)MOVING * S_ROW * sizeof(real));
 }
 
-NOINLINE void direct_rows(const sensitivity *s, const real *forward, ptrdiff_t t, int first, int count, real *rows) {
+NOINLINE void direct_rows(const sensitivity *a, ptrdiff_t k, int first, int count, real *rows) {
     for (int seed = first; seed < first + count; seed++, rows += S_ROW) {
-        real *const slopes = s->slopes + (ptrdiff_t)seed * F_ROW;
+        real *const slopes = a->slopes + (ptrdiff_t)seed * F_ROW;
         for (int i = 0; i < MOVING; i += LANES) v_store(slopes + i, v_splat(0));
-        local_row(s->shared, s->w, s->scratch, forward, t, s->unit + SEEDS - seed, slopes, rows);
+        local_row(a->local.shared, a->w, slopes, rows, a->forward.tape, a->unit + SEEDS - seed, k);
     }
 }
 
-/* Units that hear only themselves, and long delays, leave F nearly empty. Its first row tells. */
+/* Units that feed back only to themselves, and long delays, leave F nearly empty. Its first row tells. */
 INLINE int is_sparse(const real *slopes) {
     int filled = 0;
     for (int j = 0; j < MOVING && filled * 4 <= MOVING; j++) filled += slopes[j] != 0;
@@ -1512,70 +1468,52 @@ NOINLINE void add_sparse(real *restrict rows, const real *slopes, const real *no
         }
 }
 
-INLINE void new_rows(const sensitivity *s, const real *forward, ptrdiff_t t, int first, int count, real *rows) {
-    direct_rows(s, forward, t, first, count, rows);
-    const real *const slopes = s->slopes + (ptrdiff_t)first * F_ROW;
-    if (MOVING >= 8 && is_sparse(slopes)) add_sparse(rows, slopes, s->now, count);
-    else multiply(rows, S_ROW, slopes, F_ROW, 1, s->now, S_ROW, count, MOVING, PAD(COLUMNS), 1);
+INLINE void new_rows(const sensitivity *a, ptrdiff_t k, int first, int count, real *rows) {
+    direct_rows(a, k, first, count, rows);
+    const real *const slopes = a->slopes + (ptrdiff_t)first * F_ROW;
+    if (MOVING >= 8 && is_sparse(slopes)) add_sparse(rows, slopes, a->now, count);
+    else multiply(rows, S_ROW, slopes, F_ROW, 1, a->now, S_ROW, count, MOVING, PAD(COLUMNS), 1);
 }
 
-/* Advances S over step t of a block of the forward tape, and fills `residuals`. `now` and `next` change places. */
-NOINLINE void sensitivity_step(sensitivity *s, const real *forward, ptrdiff_t t) {
-    real *const next = s->next;
+/* Advances S over step k of a block of the forward tape, and fills `residuals`. `now` and `next` change places. */
+NOINLINE void sensitivity_step(sensitivity *a, ptrdiff_t k) {
+    real *const next = a->next;
     /* y */
-    memcpy(next + (size_t)0 * S_ROW, s->now + (size_t)1 * S_ROW, (size_t)4 * S_ROW * sizeof(real));
-    new_rows(s, forward, t, 0, 1, next + (size_t)4 * S_ROW);
-    new_rows(s, forward, t, SEEDS - OUTPUTS, OUTPUTS, s->residuals);
-    s->next = s->now;
-    s->now = next;
+    memcpy(next, a->now + (size_t)1 * S_ROW, (size_t)4 * S_ROW * sizeof(real));
+    new_rows(a, k, 0, 1, next + (size_t)4 * S_ROW);
+    new_rows(a, k, SEEDS - OUTPUTS, OUTPUTS, a->residuals);
+    a->next = a->now;
+    a->now = next;
 }
 
-/* ---- Jacobian ---- */
-
-typedef struct { real *w, *shared, *scratch, *state, *totals, *tape; sensitivity s; size_t size; } differentiation;
-
-INLINE differentiation carve_differentiation(void *work) {
-    carver pieces = start_carving(work);
-    differentiation d;
-    d.w = carve(&pieces, WEIGHTS);
-    d.shared = carve(&pieces, FORWARD_SHARED);
-    d.scratch = carve(&pieces, FORWARD_SCRATCH);
-    d.state = carve(&pieces, STATE);
-    d.totals = carve(&pieces, FORWARD_TOTALS);
-    d.tape = carve(&pieces, FORWARD_TAPE);
-    d.s = carve_sensitivity(&pieces, d.w);
-    d.size = carved_size(&pieces);
-    return d;
-}
-
-size_t ofrnn_jacobian_bytes(void) { return carve_differentiation(NULL).size; }
+size_t ofrnn_jacobian_bytes(void) { return carve_sensitivity(NULL).size; }
 
 void ofrnn_jacobian(const ofrnn_job *job, const real *w, size_t sequence, size_t first, size_t steps,
         real *rows, void *work) {
     const fp_mode mode = fp_enter();
     const group g = group_at(job, sequence);
-    differentiation d = carve_differentiation(work);
+    sensitivity memory = carve_sensitivity(work), *const a = &memory;
     if (first == 0) {
-        memcpy(d.w, w, WEIGHTS * sizeof(real));
-        forward_prepare(d.shared, d.w, NULL);
-        local_prepare(d.s.shared, d.w, NULL);
-        memset(d.totals, 0, FORWARD_TOTALS * sizeof(real));
-        read_cells(d.state, job->state, sequence * STATE, STATE, 1, STATE);
-        sensitivity_reset(&d.s);
+        memcpy(a->w, w, WEIGHTS * sizeof(real));
+        forward_prepare(a->forward.shared, a->w);
+        local_prepare(a->local.shared, a->w);
+        memset(a->forward.totals, 0, FORWARD_TOTALS * sizeof(real));
+        read_cells(a->forward.state, job->state, sequence * STATE, STATE, 1, STATE);
+        sensitivity_reset(a);
     }
     for (size_t done = 0; done < steps; done += BLOCK) {
         const size_t count = LEAST(BLOCK, steps - done);
-        load_block(d.tape, job, &g, first + done, count);
-        forward_block(d.shared, d.w, NULL, d.scratch, d.state, d.totals, d.tape, (ptrdiff_t)count);
-        for (size_t t = 0; t < count; t++) {
-            sensitivity_step(&d.s, d.tape, (ptrdiff_t)t);
-            for (ptrdiff_t i = 0; i < OUTPUTS; i++, rows += WEIGHTS) {
-                const real *const row = d.s.residuals + i * S_ROW;
-                local_finish(d.s.shared, d.w, NULL, row, rows);
+        load_block(a->forward.tape, job, &g, first + done, count);
+        forward_block(a->forward.shared, a->w, a->scratch, a->forward.state, a->forward.totals, a->forward.tape,
+                (ptrdiff_t)count);
+        for (ptrdiff_t k = 0; k < (ptrdiff_t)count; k++) {
+            sensitivity_step(a, k);
+            for (ptrdiff_t i = 0; i < OUTPUTS; i++, rows += DERIVATIVES) {
+                local_finish(a->residuals + i * S_ROW, rows);
             }
         }
     }
     /* The next call looks for S where this one found it. */
-    if (steps % 2) memcpy(d.s.next, d.s.now, (size_t)MOVING * S_ROW * sizeof(real));
+    if (steps % 2) memcpy(a->next, a->now, (size_t)MOVING * S_ROW * sizeof(real));
     fp_leave(mode);
 }

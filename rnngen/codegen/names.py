@@ -80,13 +80,7 @@ class Identifiers:
 
     def fresh(self, stem: str, role: str, owner: str = "") -> str:
         """`owner` goes in front if another has the plain name."""
-        spelled = "".join(
-            c if c.isascii() else f" {unicodedata.name(c, 'x').split()[-1].lower()} " for c in stem
-        )
-        words = re.findall("[A-Za-z0-9]+", spelled.replace("(k+1)", " next"))
-        stem = "_".join(words if words and words[0][0].isalpha() else ["x", *words])[:_LONGEST_STEM].rstrip(
-            "_"
-        )
+        stem = _identifier(stem)
         if owner and self._owners.get(f"{stem}_{role}", owner) != owner:
             stem = f"{owner}_{stem}"
         name = f"{stem}_{role}"
@@ -127,6 +121,14 @@ class Names(Identifiers):
         if node.op is Op.GATHER and (whole := self._own(node.args[0])):
             return f"{whole} {_selection(node)}"
         return in_role(node.name, node.label) if node.op in (Op.SOURCE, Op.WINDOW) else ""
+
+
+def _identifier(text: str) -> str:
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    # The last word of a Greek letter's Unicode name is its own.
+    spelled = (c if c.isascii() else f" {unicodedata.name(c, 'x').split()[-1].lower()} " for c in letters)
+    name = "_".join(re.findall("[A-Za-z0-9]+", "".join(spelled).replace("(k+1)", " next")))
+    return (name if name[:1].isalpha() else f"x_{name}")[:_LONGEST_STEM].rstrip("_")
 
 
 def _selection(gather: Node) -> str:

@@ -3,6 +3,7 @@
 A value with no elements is always a `Number`, and is never the operand of anything.
 """
 
+import builtins
 import math
 import operator
 from collections.abc import Sequence
@@ -71,10 +72,13 @@ def call(function: str, *operands: Expr) -> Expr:
 
 
 def _on_numbers(function: str, numbers: Sequence[float]) -> float:
+    if function.startswith("if_"):
+        return numbers[2 if getattr(operator, function[3:])(*numbers[:2]) else 3]
     # Python's own functions do not vary with the processor's vector instructions, as NumPy's do.
     name = "truediv" if function == "div" else function
-    if plain := getattr(math, name, None) or getattr(operator, name, None):
-        return float(plain(*numbers))
+    for module in (math, operator, builtins):
+        if hasattr(module, name):
+            return float(getattr(module, name)(*numbers))
     import numpy as np
 
     with np.errstate(all="ignore"):

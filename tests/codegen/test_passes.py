@@ -16,12 +16,12 @@ from tests.support.kernels import assert_close, assert_objective_matches, draw
 
 @pytest.mark.parametrize(
     ("count", "steps", "marks"),
-    [(1, 150, ("hoisted", "(int)(t & 1)")), (5, 70, ("multiply_turned(c, ", "(int)(t & 1)"))],
+    [(1, 150, ("k += 16", "(k & 1)")), (5, 70, ("multiply_turned(c, ", "(k & 1)"))],
 )
 def test_wide_networks(count, steps, marks):
     net = rnngen.compile("gru", sizes={"nh": 27, "nu": 13, "ny": 2})
     code = generate(net.spec, Variant("float64", ("hvp",), batch=count > 1), "net").code
-    assert all(mark in code.split("The forward sweep")[1] for mark in marks)
+    assert all(mark in code.split("The workspace")[1] for mark in marks)
     w, v, u, y = draw(net, [steps] * count)
     directions = np.random.default_rng(1).normal(size=(6, net.n_weights))
     expected = Problem(net.spec, u=u, y=y).differentiate(w, v, directions)

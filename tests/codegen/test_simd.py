@@ -4,21 +4,16 @@ import functools
 import re
 import runpy
 
-import jinja2
 import mpmath
 import numpy as np
 import pytest
 
+from rnngen.codegen.prune import pruned
+from rnngen.codegen.render import environment
+from rnngen.spec.primitives import PRIMITIVES
 from tests.support.paths import ROOT
 from tests.support.toolchains import find_toolchain, native_flag, on_x86
 
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(ROOT / "templates"),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
 DTYPES = ("float64", "float32")
 
 # name: reference, and the bounds in ULP that docs/numerics.md states for float64 and float32
@@ -45,8 +40,8 @@ CALLS = {name: f"v_{name}(a, b)" if name in BINARY else f"v_{name}(a)" for name 
     "first": "v_splat(v_first(a))",
     "fma": "v_fma(a, b, v_splat(-1))",
     "sum": "v_sum(a)",
-    "head_one": "v_head(a, 1)",
-    "head_most": "v_head(a, LANES - LANES / 4)",
+    "head_one": "v_within(a, 1)",
+    "head_most": "v_within(a, LANES - LANES / 4)",
     "lt": "v_if_lt(a, b, -a, b)",
     "le": "v_if_le(a, b, -a, b)",
     "eq": "v_if_eq(a, b, -a, b)",
@@ -116,13 +111,13 @@ BUILDS = {
 }
 
 
-def render(dtype, functions=MATHS, calls=CALLS):
-    return driver_template().render(dtype=dtype, functions=set(functions), calls=calls)
+def render(dtype, calls=CALLS):
+    return pruned(driver_template().render(dtype=dtype, calls=calls))
 
 
 @functools.cache
 def driver_template():
-    return TEMPLATES.from_string(DRIVER)
+    return environment().from_string(DRIVER)
 
 
 class Program:
@@ -316,10 +311,14 @@ def test_avx512_uses_whole_registers(tmp_path, dtype, name):
     assert all("zmm" in operands for _, operands in arithmetic)
 
 
+def test_every_function_has_an_error_bound():
+    assert set(MATHS) == {name for name, primitive in PRIMITIVES.items() if primitive.by_name} | {"pow"}
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_function_builds_alone(tmp_path, dtype):
     for name in MATHS:
-        (tmp_path / f"{name}.c").write_text(render(dtype, [name, "relu"], {name: CALLS[name]}))
+        (tmp_path / f"{name}.c").write_text(render(dtype, {name: CALLS[name]}))
     find_toolchain("gcc").compile("-fsyntax-only", *tmp_path.iterdir())
     assert "v_sigmoid" not in (tmp_path / "tanh.c").read_text()
 

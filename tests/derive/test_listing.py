@@ -6,8 +6,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from rnngen.codegen.captions import captions_of
 
+from rnngen.codegen.kernels.source import generate
+from rnngen.codegen.variant import Variant
 from rnngen.derive.listing.equations import list_equations
 from rnngen.derive.listing.formula import ROLES, Formula, form, number
 from rnngen.derive.listing.notation import LATEX, TEXT
@@ -61,11 +62,11 @@ SPECS = {
 
 
 def recursions_of(spec):
-    return derive(translate(spec))
+    return derive(translate(spec), ("hvp", "gnvp"))
 
 
 def printed(spec, notation=TEXT):
-    return page(recursions_of(spec), notation)
+    return page(spec, notation)
 
 
 def times(a, b):
@@ -266,10 +267,12 @@ def test_the_listings_own_names_give_way_to_the_specs():
     assert text.count("  t1(k) = ") == 1
 
 
-def test_captions_are_the_equations_in_ascii():
-    captions = captions_of(recursions_of(load("grnn"))).values()
-    assert "Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)}" in [caption.equation for caption in captions]
-    assert all(caption.equation.isascii() for caption in captions_of(recursions_of(parse(AWKWARD))).values())
+def test_the_c_has_the_equations_in_ascii():
+    def code(spec):
+        return generate(spec, Variant("float64", ("hvp",)), "net").code
+
+    assert "/* Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)} */" in code(load("grnn"))
+    assert code(parse(AWKWARD)).isascii()
 
 
 def test_text_stays_text_in_latex():

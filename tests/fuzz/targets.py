@@ -12,8 +12,6 @@ from rnngen.codegen.kernels.source import generate
 from rnngen.codegen.variant import KERNELS, Variant
 from rnngen.derive.listing.notation import LATEX
 from rnngen.derive.listing.page import page
-from rnngen.derive.recursions import derive
-from rnngen.ir.step import translate
 from rnngen.oracle import Problem
 from rnngen.spec.graph import operands_of, topological_order
 from tests.fuzz import mutations
@@ -68,7 +66,7 @@ def interpret(path):
 def write_c(path):
     spec = specs.load(path)
     if is_small(spec):
-        assert page(derive(translate(spec)), LATEX).isascii()
+        assert page(spec, LATEX).isascii()
         generate(spec, Variant("float64", tuple(KERNELS), False), "net")
 
 

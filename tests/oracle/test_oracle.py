@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rnngen.errors import DataError
 from rnngen.oracle import Problem, problem
 from rnngen.oracle.primitives import PRIMITIVES
-from rnngen.spec import builtin_names, load, model, parse
+from rnngen.spec import builtin_names, load, model, parse, primitives
 from tests.support import chapter
 from tests.support.random_specs import random_spec
 
@@ -98,11 +98,11 @@ def test_random_specs_are_valid_and_use_every_primitive():
                 stack += [field for field in fields if isinstance(field, model.Expr)]
         used |= {node.function for node in seen if isinstance(node, model.Call)}
     # A test for equality is decided by rounding, so only fixed specs have one.
-    assert used == set(model.PRIMITIVES) - {"if_eq"}
+    assert used == set(primitives.PRIMITIVES) - {"if_eq"}
 
 
 def test_every_primitive_has_a_rule():
-    assert set(PRIMITIVES) == set(model.PRIMITIVES)
+    assert set(PRIMITIVES) == set(primitives.PRIMITIVES)
 
 
 @pytest.mark.parametrize(
