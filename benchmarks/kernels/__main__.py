@@ -36,6 +36,7 @@ def command_line() -> argparse.ArgumentParser:
     add("--count", type=int, help="keep the first so many cases")
     add("--kernels", nargs="+", choices=KERNELS, default=KERNELS)
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    add("--against", metavar="REVISION", help="race rnngen at this git revision, in place of the peers")
     add("--all-forms", action="store_true", help="also time the forms that are known to be slow")
     add("--setup-limit", type=float, default=60, metavar="S", help="per peer and case (default: 60)")
     add(
@@ -71,6 +72,7 @@ def describe_setup(seed: int) -> dict[str, object]:
 def main() -> int:
     parser = command_line()
     options = parser.parse_args()
+    options.peers = [f"{OURS}@{options.against}"] if options.against else options.peers
     earlier = json.loads(options.reuse_peers.read_text()) if options.reuse_peers else None
     stored = {str(Case(**entry["case"])): entry for entry in earlier["cases"]} if earlier else {}
     seed = earlier["setup"]["seed"] if earlier else options.seed

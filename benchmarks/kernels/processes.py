@@ -3,6 +3,7 @@
 import os
 import pickle
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -44,6 +45,16 @@ def install(peer: str, requirements: list[str] | None = None) -> Path:
     return python
 
 
+def unpack(revision: str) -> Path:
+    """A folder with the package as it was at a git revision."""
+    folder = HOME / "revision"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    archive = subprocess.check_output(["git", "archive", revision, "--", "rnngen", "templates"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
 class Remote:
     """The harness's end of a `worker.Worker`."""
 
@@ -51,9 +62,10 @@ class Remote:
         self.scratch, self.timeout = scratch, timeout
         self.process: subprocess.Popen[bytes] | None = None
         self.environment = {**os.environ, **ONE_THREAD, "PYTHONPATH": str(ROOT)}
-        if player == OURS:
-            python, module = Path(sys.executable), "on_rnngen"
-        else:
+        python, module = Path(sys.executable), "on_rnngen"
+        if player.startswith(f"{OURS}@"):
+            self.environment["PYTHONPATH"] = f"{unpack(player.partition('@')[2])}:{ROOT}"
+        elif player != OURS:
             python, module = install(player), PEERS[player][0]
             self.environment |= KEEP_MEMORY
         self.command = [str(python), "-m", "benchmarks.kernels.worker", module]

@@ -38,7 +38,7 @@ class Kernels:
     def __init__(self, spec: Spec, dtype: np.dtype[Any]) -> None:
         self.spec = spec
         self.dtype = dtype
-        self._libraries: dict[Variant, Library] = {}
+        self._libraries: dict[tuple[object, ...], Library] = {}
         self._eager: dict[bool, EagerNetwork] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,10 +46,9 @@ class Kernels:
 
     def library(self, kernels: tuple[str, ...], **choices: bool) -> Library:
         """`choices` are those of a `Variant`."""
-        variant = Variant(self.dtype.name, kernels, **choices)
-        if variant not in self._libraries:
-            self._libraries[variant] = self._load(variant)
-        return self._libraries[variant]
+        if (key := (kernels, *choices.items())) not in self._libraries:
+            self._libraries[key] = self._load(Variant(self.dtype.name, kernels, **choices))
+        return self._libraries[key]
 
     def _load(self, variant: Variant) -> Library:
         spec = self.spec

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 Shape = tuple[int, ...]
 
@@ -175,24 +176,24 @@ class Spec:
     physical: bool = False
     notes: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def n_inputs(self) -> int:
         return sum(self.inputs.values())
 
-    @property
+    @cached_property
     def n_outputs(self) -> int:
         return sum(self.outputs.values())
 
-    @property
+    @cached_property
     def n_weights(self) -> int:
         return sum(parameter.size for parameter in self.parameters)
 
-    @property
+    @cached_property
     def n_free(self) -> int:
         """The weights that are not fixed."""
         return sum(parameter.size for parameter in self.parameters if not parameter.fixed)
 
-    @property
+    @cached_property
     def n_state(self) -> int:
         return sum(memory.size * memory.depth for memory in self.memories)
 
