@@ -2,13 +2,13 @@
  * grnn.h describes the functions, and `rnngen derive` the notation.
  *
  * The recursions, each under its equations:
- *     line  795  forward_block    Forward equations and loss, for k rising
- *     line  840  backward_block   Gradient, for k falling
- *     line  903  tangent_block    Psi recursions, for k rising
- *     line  937  curvature_block  Hessian times v: Psi of the gradient, for k falling
- *     line 1023  gauss_block      Gauss-Newton product, for k falling
- *     line 1088  local_row        One row of one step's Jacobian
- *     line 1129  simulate_block   The outputs alone, for k rising
+ *     line  794  forward_block    Forward equations and loss, for k rising
+ *     line  839  backward_block   Gradient, for k falling
+ *     line  902  tangent_block    Psi recursions, for k rising
+ *     line  936  curvature_block  Hessian times v: Psi of the gradient, for k falling
+ *     line 1022  gauss_block      Gauss-Newton product, for k falling
+ *     line 1087  local_row        One row of one step's Jacobian
+ *     line 1128  simulate_block   The outputs alone, for k rising
  * Before them come the helpers that they use, and the workspace's layout. After them come the public functions.
  *
  * A name ends in its role. z_at(k) is z(k) on the tape, z_k is this step's, and z_i is the vector of it from
@@ -556,15 +556,14 @@ INLINE void panel_times(real *y, const real *panel, int stride, const real *x, c
 INLINE void multiply_tile(real *c, ptrdiff_t c_row, const real *a, ptrdiff_t a_row, ptrdiff_t a_column,
         const real *b, ptrdiff_t b_row, int rows, ptrdiff_t depth, int run, int columns, int add) {
     const int vectors = CEIL(columns, LANES);
-#define TILE_ADD(n) if (n < rows * vectors) \
+#define MULTIPLY_ADD(n) if (n < rows * vectors) \
     sum##n = v_fma(v_splat(a[n / vectors * a_row]), row[n % vectors], sum##n);
     EACH_SUM(ZERO_SUM)
     for (ptrdiff_t k = 0; k < depth; k++, a += a_column - run)
         for (int j = 0; j < run; j++, a++, b += b_row) {
             const vec row[] = {TILE_LOAD(0), TILE_LOAD(1), TILE_LOAD(2), TILE_LOAD(3), TILE_LOAD(4), TILE_LOAD(5), TILE_LOAD(6), TILE_LOAD(7)};
-            EACH_SUM(TILE_ADD)
+            EACH_SUM(MULTIPLY_ADD)
         }
-#undef TILE_ADD
     const vec sums[] = {EACH_SUM(LIST_SUM)};
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int i = 0; i < vectors; i++) {

@@ -2,13 +2,13 @@
  * lrnn.h describes the functions, and `rnngen derive` the notation.
  *
  * The recursions, each under its equations:
- *     line  679  forward_block    Forward equations and loss, for k rising
- *     line  715  backward_block   Gradient, for k falling
- *     line  769  tangent_block    Psi recursions, for k rising
- *     line  790  curvature_block  Hessian times v: Psi of the gradient, for k falling
- *     line  858  gauss_block      Gauss-Newton product, for k falling
- *     line  913  local_row        One row of one step's Jacobian
- *     line  952  simulate_block   The outputs alone, for k rising
+ *     line  678  forward_block    Forward equations and loss, for k rising
+ *     line  714  backward_block   Gradient, for k falling
+ *     line  768  tangent_block    Psi recursions, for k rising
+ *     line  789  curvature_block  Hessian times v: Psi of the gradient, for k falling
+ *     line  857  gauss_block      Gauss-Newton product, for k falling
+ *     line  912  local_row        One row of one step's Jacobian
+ *     line  951  simulate_block   The outputs alone, for k rising
  * Before them come the helpers that they use, and the workspace's layout. After them come the public functions.
  *
  * A name ends in its role. z_at(k) is z(k) on the tape, z_k is this step's, and z_i is the vector of it from
@@ -480,15 +480,14 @@ INLINE vec dot(const real *a, const real *b, int n) {
 INLINE void multiply_tile(real *c, ptrdiff_t c_row, const real *a, ptrdiff_t a_row, ptrdiff_t a_column,
         const real *b, ptrdiff_t b_row, int rows, ptrdiff_t depth, int run, int columns, int add) {
     const int vectors = CEIL(columns, LANES);
-#define TILE_ADD(n) if (n < rows * vectors) \
+#define MULTIPLY_ADD(n) if (n < rows * vectors) \
     sum##n = v_fma(v_splat(a[n / vectors * a_row]), row[n % vectors], sum##n);
     EACH_SUM(ZERO_SUM)
     for (ptrdiff_t k = 0; k < depth; k++, a += a_column - run)
         for (int j = 0; j < run; j++, a++, b += b_row) {
             const vec row[] = {TILE_LOAD(0), TILE_LOAD(1), TILE_LOAD(2), TILE_LOAD(3), TILE_LOAD(4), TILE_LOAD(5), TILE_LOAD(6), TILE_LOAD(7)};
-            EACH_SUM(TILE_ADD)
+            EACH_SUM(MULTIPLY_ADD)
         }
-#undef TILE_ADD
     const vec sums[] = {EACH_SUM(LIST_SUM)};
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int i = 0; i < vectors; i++) {

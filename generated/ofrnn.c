@@ -2,13 +2,13 @@
  * ofrnn.h describes the functions, and `rnngen derive` the notation.
  *
  * The recursions, each under its equations:
- *     line  787  forward_block    Forward equations and loss, for k rising
- *     line  831  backward_block   Gradient, for k falling
- *     line  898  tangent_block    Psi recursions, for k rising
- *     line  936  curvature_block  Hessian times v: Psi of the gradient, for k falling
- *     line 1021  gauss_block      Gauss-Newton product, for k falling
- *     line 1083  local_row        One row of one step's Jacobian
- *     line 1125  simulate_block   The outputs alone, for k rising
+ *     line  786  forward_block    Forward equations and loss, for k rising
+ *     line  830  backward_block   Gradient, for k falling
+ *     line  897  tangent_block    Psi recursions, for k rising
+ *     line  935  curvature_block  Hessian times v: Psi of the gradient, for k falling
+ *     line 1020  gauss_block      Gauss-Newton product, for k falling
+ *     line 1082  local_row        One row of one step's Jacobian
+ *     line 1123  simulate_block   The outputs alone, for k rising
  * Before them come the helpers that they use, and the workspace's layout. After them come the public functions.
  *
  * A name ends in its role. z_at(k) is z(k) on the tape, z_k is this step's, and z_i is the vector of it from
@@ -556,15 +556,14 @@ INLINE void panel_times(real *y, const real *panel, int stride, const real *x, c
 INLINE void multiply_tile(real *c, ptrdiff_t c_row, const real *a, ptrdiff_t a_row, ptrdiff_t a_column,
         const real *b, ptrdiff_t b_row, int rows, ptrdiff_t depth, int run, int columns, int add) {
     const int vectors = CEIL(columns, LANES);
-#define TILE_ADD(n) if (n < rows * vectors) \
+#define MULTIPLY_ADD(n) if (n < rows * vectors) \
     sum##n = v_fma(v_splat(a[n / vectors * a_row]), row[n % vectors], sum##n);
     EACH_SUM(ZERO_SUM)
     for (ptrdiff_t k = 0; k < depth; k++, a += a_column - run)
         for (int j = 0; j < run; j++, a++, b += b_row) {
             const vec row[] = {TILE_LOAD(0), TILE_LOAD(1), TILE_LOAD(2), TILE_LOAD(3), TILE_LOAD(4), TILE_LOAD(5), TILE_LOAD(6), TILE_LOAD(7)};
-            EACH_SUM(TILE_ADD)
+            EACH_SUM(MULTIPLY_ADD)
         }
-#undef TILE_ADD
     const vec sums[] = {EACH_SUM(LIST_SUM)};
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int i = 0; i < vectors; i++) {
@@ -602,8 +601,8 @@ enum {
     FORWARD_TAPE = forward_tape_rows_offset + ROOM((BLOCK + 1) * FORWARD_TAPE_ROW),
     FORWARD_SCRATCH = ROOM(PAD(1)),
     B_column_1_offset = ROOM(5),
-    A_transposed_offset = B_column_1_offset + ROOM(5),
-    FORWARD_SHARED = A_transposed_offset + ROOM(5 * PAD(5)),
+    A_reordered_offset = B_column_1_offset + ROOM(5),
+    FORWARD_SHARED = A_reordered_offset + ROOM(5 * PAD(5)),
     FORWARD_TOTALS = ROOM(1)
 };
 
@@ -615,7 +614,7 @@ enum {
 #define half_square_error_y_sums (scratch)
 #define B_column_0_prepared (shared)
 #define B_column_1_prepared (shared + B_column_1_offset)
-#define A_transposed_packed (shared + A_transposed_offset)
+#define A_reordered_packed (shared + A_reordered_offset)
 
 /* Of the backward sweep. */
 enum {
@@ -636,7 +635,7 @@ enum {
 #define delta_y_times_z_sums (scratch + delta_y_times_z_offset)
 #define delta_y_sums (scratch + delta_y_offset)
 #define delta_s_at(k) (scratch + backward_scratch_rows_offset + ((k) + 1) * BACKWARD_SCRATCH_ROW)
-#define backward_A_transposed_packed (shared)
+#define backward_A_reordered_packed (shared)
 
 /* Of the tangent sweep. */
 enum {
@@ -645,9 +644,9 @@ enum {
     TANGENT_TAPE = tangent_tape_rows_offset + ROOM((BLOCK + 1) * TANGENT_TAPE_ROW),
     TANGENT_SCRATCH = 0,
     V_B_column_1_offset = ROOM(5),
-    V_A_transposed_offset = V_B_column_1_offset + ROOM(5),
-    tangent_A_transposed_offset = V_A_transposed_offset + ROOM(5 * PAD(5)),
-    TANGENT_SHARED = tangent_A_transposed_offset + ROOM(5 * PAD(5)),
+    V_A_reordered_offset = V_B_column_1_offset + ROOM(5),
+    tangent_A_reordered_offset = V_A_reordered_offset + ROOM(5 * PAD(5)),
+    TANGENT_SHARED = tangent_A_reordered_offset + ROOM(5 * PAD(5)),
     TANGENT_TOTALS = ROOM(0)
 };
 
@@ -655,8 +654,8 @@ enum {
 #define Psi_z_at(k) (tangent + tangent_tape_rows_offset + ((k) + 1) * TANGENT_TAPE_ROW)
 #define V_B_column_0_prepared (shared)
 #define V_B_column_1_prepared (shared + V_B_column_1_offset)
-#define V_A_transposed_packed (shared + V_A_transposed_offset)
-#define tangent_A_transposed_packed (shared + tangent_A_transposed_offset)
+#define V_A_reordered_packed (shared + V_A_reordered_offset)
+#define tangent_A_reordered_packed (shared + tangent_A_reordered_offset)
 
 /* Of the curvature sweep. */
 enum {
@@ -668,8 +667,8 @@ enum {
     CURVATURE_SCRATCH_ROW = STAGGER(Psi_delta_s_2_offset + PAD(5)),
     curvature_scratch_rows_offset = Psi_delta_y_offset + ROOM(PAD(1)),
     CURVATURE_SCRATCH = curvature_scratch_rows_offset + ROOM((BLOCK + 1) * CURVATURE_SCRATCH_ROW),
-    curvature_A_transposed_offset = ROOM(5 * PAD(5)),
-    CURVATURE_SHARED = curvature_A_transposed_offset + ROOM(5 * PAD(5)),
+    curvature_A_reordered_offset = ROOM(5 * PAD(5)),
+    CURVATURE_SHARED = curvature_A_reordered_offset + ROOM(5 * PAD(5)),
     CURVATURE_TOTALS = ROOM(41)
 };
 
@@ -680,8 +679,8 @@ enum {
 #define Psi_delta_y_sums (scratch + Psi_delta_y_offset)
 #define curvature_delta_s_at(k) (scratch + curvature_scratch_rows_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
 #define Psi_delta_s_at(k) (scratch + curvature_scratch_rows_offset + Psi_delta_s_2_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
-#define curvature_V_A_transposed_packed (shared)
-#define curvature_A_transposed_packed (shared + curvature_A_transposed_offset)
+#define curvature_V_A_reordered_packed (shared)
+#define curvature_A_reordered_packed (shared + curvature_A_reordered_offset)
 
 /* Of the gauss sweep. */
 enum {
@@ -702,7 +701,7 @@ enum {
 #define gamma_y_times_z_sums (scratch + gamma_y_times_z_offset)
 #define gamma_y_sums (scratch + gamma_y_offset)
 #define gamma_s_at(k) (scratch + gauss_scratch_rows_offset + ((k) + 1) * GAUSS_SCRATCH_ROW)
-#define gauss_A_transposed_packed (shared)
+#define gauss_A_reordered_packed (shared)
 
 /* Of the local sweep. */
 enum {
@@ -712,7 +711,7 @@ enum {
     LOCAL_TOTALS = ROOM(41)
 };
 
-#define local_A_transposed_packed (shared)
+#define local_A_reordered_packed (shared)
 
 /* Of the simulate sweep. */
 enum {
@@ -723,8 +722,8 @@ enum {
     SIMULATE_TAPE = simulate_y_offset + ROOM(BLOCK + 5),
     SIMULATE_SCRATCH = 0,
     simulate_B_column_1_offset = ROOM(5),
-    simulate_A_transposed_offset = simulate_B_column_1_offset + ROOM(5),
-    SIMULATE_SHARED = simulate_A_transposed_offset + ROOM(5 * PAD(5)),
+    simulate_A_reordered_offset = simulate_B_column_1_offset + ROOM(5),
+    SIMULATE_SHARED = simulate_A_reordered_offset + ROOM(5 * PAD(5)),
     SIMULATE_TOTALS = ROOM(0)
 };
 
@@ -733,7 +732,7 @@ enum {
 #define simulate_y_at(k) (simulate + simulate_y_offset + (k) + 5)
 #define simulate_B_column_0_prepared (shared)
 #define simulate_B_column_1_prepared (shared + simulate_B_column_1_offset)
-#define simulate_A_transposed_packed (shared + simulate_A_transposed_offset)
+#define simulate_A_reordered_packed (shared + simulate_A_reordered_offset)
 
 /* Hands out a workspace piece by piece. With no memory behind it, it only counts. */
 typedef struct { real *base; size_t used; } carver;
@@ -781,7 +780,7 @@ NOINLINE void multiply_5x5_3_outlined(real *restrict c, const real *restrict a, 
 NOINLINE void forward_prepare(real *restrict shared, const real *restrict w) {
     for (int j = 0; j < 5; j++) B_column_0_prepared[j] = w[2 * j + 25];
     for (int j = 0; j < 5; j++) B_column_1_prepared[j] = w[2 * j + 26];
-    pack(A_transposed_packed, w + 4, 5, -1, 5, 5);
+    pack(A_reordered_packed, w + 4, 5, -1, 5, 5);
 }
 
 /* Forward equations and loss, for k rising:
@@ -801,7 +800,7 @@ NOINLINE void forward_block(const real *restrict shared, const real *restrict w,
                     v_load(B_column_1_prepared + i)));
         /* s(k) = A taps(y(k), 1, 5) + B [u(k); 1] */
         TEMPORARY(s_k, 5);
-        matvec(s_k, A_transposed_packed, y_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(s_k, A_reordered_packed, y_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* z(k) = tanh(s(k)) */
             v_store(z_at(k) + i, v_tanh(v_load(s_k + i)));
@@ -825,7 +824,7 @@ NOINLINE void forward_finish(const real *restrict forward_totals, real *restrict
 /* ---- The backward sweep ---- */
 
 NOINLINE void backward_prepare(real *restrict shared, const real *restrict w) {
-    pack(backward_A_transposed_packed, w + 4, -1, 5, 5, 5);
+    pack(backward_A_reordered_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* Gradient, for k falling:
@@ -855,12 +854,12 @@ NOINLINE void backward_block(const real *restrict shared, const real *restrict w
             /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
             v_store(delta_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * delta_z_i);
         }
-        TEMPORARY(A_transposed_times_delta_s_k, 5);
-        matvec(A_transposed_times_delta_s_k, backward_A_transposed_packed, delta_s_at(k), NULL, ADD_NOTHING, 5, 5,
+        TEMPORARY(A_reordered_times_delta_s_k, 5);
+        matvec(A_reordered_times_delta_s_k, backward_A_reordered_packed, delta_s_at(k), NULL, ADD_NOTHING, 5, 5,
                 BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(delta_y_from_later_at(k - 5) + i, v_load(delta_y_from_later_at(k - 5) + i) +
-                    v_within(v_load(A_transposed_times_delta_s_k + i), 5 - i));
+                    v_within(v_load(A_reordered_times_delta_s_k + i), 5 - i));
             v_store(delta_s_times_u_sums + i, v_load(delta_s_times_u_sums + i) +
                     v_load(delta_s_at(k) + i) * v_splat(u_at(k)[0]));
             v_store(delta_s_sums + i, v_load(delta_s_sums + i) + v_load(delta_s_at(k) + i));
@@ -891,8 +890,8 @@ NOINLINE void backward_finish(const real *restrict backward_totals, real *restri
 NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
     for (int j = 0; j < 5; j++) V_B_column_0_prepared[j] = v[2 * j + 25];
     for (int j = 0; j < 5; j++) V_B_column_1_prepared[j] = v[2 * j + 26];
-    pack(V_A_transposed_packed, v + 4, 5, -1, 5, 5);
-    pack(tangent_A_transposed_packed, w + 4, 5, -1, 5, 5);
+    pack(V_A_reordered_packed, v + 4, 5, -1, 5, 5);
+    pack(tangent_A_reordered_packed, w + 4, 5, -1, 5, 5);
 }
 
 /* Psi recursions, for k rising:
@@ -908,10 +907,10 @@ NOINLINE void tangent_block(const real *restrict shared, const real *restrict w,
             v_store(Psi_s_term_k + i, v_fma(v_load(V_B_column_0_prepared + i), v_splat(u_at(k)[0]),
                     v_load(V_B_column_1_prepared + i)));
         TEMPORARY(Psi_s_term_2_k, 5);
-        matvec(Psi_s_term_2_k, V_A_transposed_packed, y_at(k - 5), Psi_s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(Psi_s_term_2_k, V_A_reordered_packed, y_at(k - 5), Psi_s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         /* Psi{s(k)} = A taps(Psi{y(k)}, 1, 5) + V_A taps(y(k), 1, 5) + V_B [u(k); 1] */
         TEMPORARY(Psi_s_k, 5);
-        matvec(Psi_s_k, tangent_A_transposed_packed, Psi_y_at(k - 5), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(Psi_s_k, tangent_A_reordered_packed, Psi_y_at(k - 5), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)} */
             v_store(Psi_z_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * v_load(Psi_s_k +
@@ -929,8 +928,8 @@ NOINLINE void tangent_block(const real *restrict shared, const real *restrict w,
 /* ---- The curvature sweep ---- */
 
 NOINLINE void curvature_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    pack(curvature_V_A_transposed_packed, v + 4, -1, 5, 5, 5);
-    pack(curvature_A_transposed_packed, w + 4, -1, 5, 5, 5);
+    pack(curvature_V_A_reordered_packed, v + 4, -1, 5, 5, 5);
+    pack(curvature_A_reordered_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* Hessian times v: Psi of the gradient, for k falling:
@@ -976,15 +975,15 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
             /* Psi{delta{s(k)}} = -2 * delta{z(k)} * z(k) * Psi{z(k)} + (1 - z(k)^2) * Psi{delta{z(k)}} */
             v_store(Psi_delta_s_at(k) + i, v_fma(v_load(delta_s_term_k + i), Psi_delta_z_i, Psi_delta_s_term_i));
         }
-        TEMPORARY(V_A_transposed_times_delta_s_k, 5);
-        matvec(V_A_transposed_times_delta_s_k, curvature_V_A_transposed_packed, curvature_delta_s_at(k), NULL,
+        TEMPORARY(V_A_reordered_times_delta_s_k, 5);
+        matvec(V_A_reordered_times_delta_s_k, curvature_V_A_reordered_packed, curvature_delta_s_at(k), NULL,
                 ADD_NOTHING, 5, 5, BAND(5), 0);
-        TEMPORARY(A_transposed_term_k, 5);
-        matvec(A_transposed_term_k, curvature_A_transposed_packed, Psi_delta_s_at(k), V_A_transposed_times_delta_s_k,
+        TEMPORARY(A_reordered_term_k, 5);
+        matvec(A_reordered_term_k, curvature_A_reordered_packed, Psi_delta_s_at(k), V_A_reordered_times_delta_s_k,
                 ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(Psi_delta_y_from_later_at(k - 5) + i, v_load(Psi_delta_y_from_later_at(k - 5) + i) +
-                    v_within(v_load(A_transposed_term_k + i), 5 - i));
+                    v_within(v_load(A_reordered_term_k + i), 5 - i));
             v_store(Psi_delta_s_times_u_sums + i, v_load(Psi_delta_s_times_u_sums + i) +
                     v_load(Psi_delta_s_at(k) + i) * v_splat(u_at(k)[0]));
             v_store(Psi_delta_s_sums + i, v_load(Psi_delta_s_sums + i) + v_load(Psi_delta_s_at(k) + i));
@@ -1015,7 +1014,7 @@ NOINLINE void curvature_finish(const real *restrict curvature_totals, real *rest
 /* ---- The gauss sweep ---- */
 
 NOINLINE void gauss_prepare(real *restrict shared, const real *restrict w) {
-    pack(gauss_A_transposed_packed, w + 4, -1, 5, 5, 5);
+    pack(gauss_A_reordered_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* Gauss-Newton product, for k falling:
@@ -1044,12 +1043,12 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, r
             /* gamma{s(k)} = (1 - z(k)^2) * gamma{z(k)} */
             v_store(gamma_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * gamma_z_i);
         }
-        TEMPORARY(A_transposed_times_gamma_s_k, 5);
-        matvec(A_transposed_times_gamma_s_k, gauss_A_transposed_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5,
-                BAND(5), 0);
+        TEMPORARY(A_reordered_times_gamma_s_k, 5);
+        matvec(A_reordered_times_gamma_s_k, gauss_A_reordered_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5, BAND(5),
+                0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(gamma_y_from_later_at(k - 5) + i, v_load(gamma_y_from_later_at(k - 5) + i) +
-                    v_within(v_load(A_transposed_times_gamma_s_k + i), 5 - i));
+                    v_within(v_load(A_reordered_times_gamma_s_k + i), 5 - i));
             v_store(gamma_s_times_u_sums + i, v_load(gamma_s_times_u_sums + i) +
                     v_load(gamma_s_at(k) + i) * v_splat(u_at(k)[0]));
             v_store(gamma_s_sums + i, v_load(gamma_s_sums + i) + v_load(gamma_s_at(k) + i));
@@ -1077,7 +1076,7 @@ NOINLINE void gauss_finish(const real *restrict gauss_totals, real *restrict res
 /* ---- The local sweep ---- */
 
 NOINLINE void local_prepare(real *restrict shared, const real *restrict w) {
-    pack(local_A_transposed_packed, w + 4, -1, 5, 5, 5);
+    pack(local_A_reordered_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* One row of one step's Jacobian. */
@@ -1089,15 +1088,14 @@ INLINE void local_row(const real *restrict shared, const real *restrict w, real 
         const vec slope_by_z_i = v_load(w + i + 35) * slope_by_y_k;
         v_store(slope_by_s_k + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * slope_by_z_i);
     }
-    TEMPORARY(A_transposed_times_slope_by_s_k, 5);
-    matvec(A_transposed_times_slope_by_s_k, local_A_transposed_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5, BAND(5),
-            0);
+    TEMPORARY(A_reordered_times_slope_by_s_k, 5);
+    matvec(A_reordered_times_slope_by_s_k, local_A_reordered_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
     TEMPORARY(slope_by_s_times_u_k, 5);
     TEMPORARY(slope_by_y_times_z_k, 5);
     UNROLL for (int i = 0; i < 5; i += LANES) {
         v_store(slope_by_s_times_u_k + i, v_load(slope_by_s_k + i) * v_splat(u_at(k)[0]));
         v_store(slope_by_y_times_z_k + i, slope_by_y_k * v_load(z_at(k) + i));
-        v_store(slopes + i, v_load(slopes + i) + v_within(v_load(A_transposed_times_slope_by_s_k + i), 5 - i));
+        v_store(slopes + i, v_load(slopes + i) + v_within(v_load(A_reordered_times_slope_by_s_k + i), 5 - i));
     }
     multiply(local_totals, 5, slope_by_s_k, 1, 0, y_at(k - 5), 1, 5, 1, 5, 0);
     UNROLL for (int i = 0; i < 5; i += LANES) v_store(local_totals + i + 25, v_load(slope_by_s_times_u_k + i));
@@ -1119,7 +1117,7 @@ NOINLINE void local_finish(const real *restrict local_totals, real *restrict res
 NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w) {
     for (int j = 0; j < 5; j++) simulate_B_column_0_prepared[j] = w[2 * j + 25];
     for (int j = 0; j < 5; j++) simulate_B_column_1_prepared[j] = w[2 * j + 26];
-    pack(simulate_A_transposed_packed, w + 4, 5, -1, 5, 5);
+    pack(simulate_A_reordered_packed, w + 4, 5, -1, 5, 5);
 }
 
 /* The outputs alone, for k rising. */
@@ -1133,7 +1131,7 @@ NOINLINE void simulate_block(const real *restrict shared, const real *restrict w
                     v_load(simulate_B_column_1_prepared + i)));
         /* s(k) = A taps(y(k), 1, 5) + B [u(k); 1] */
         TEMPORARY(s_k, 5);
-        matvec(s_k, simulate_A_transposed_packed, simulate_y_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(s_k, simulate_A_reordered_packed, simulate_y_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         TEMPORARY(z_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* z(k) = tanh(s(k)) */

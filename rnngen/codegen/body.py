@@ -96,7 +96,8 @@ class Body:
     def array(self, name: str, size: int) -> Place:
         """A temporary of exactly this name."""
         assert isinstance(self._room, Temporaries)
-        return self._room.declare(name, size, self.target.wide, self.add)
+        self.add(self._room.declare(tree.pointer(name), size, self.target.wide))
+        return Place(tree.pointer(name), self.target.wide)
 
     def allocate(self, node: Node) -> Place:
         if isinstance(self._room, Region):

@@ -17,21 +17,12 @@ from rnngen.derive.listing.equations import ListedEquation
 from rnngen.derive.listing.notation import TEXT
 from rnngen.derive.recursions import BACKWARD, CURVATURE, GAUSS, LOCAL, TANGENT
 from rnngen.ir.node import DIRECTION, WEIGHTS, Node, Op, walk
-from rnngen.ir.step import FORWARD, INPUT
+from rnngen.ir.step import FORWARD, INPUT, INPUT_DIRECTION
 from rnngen.ir.sweep import Sweep
 
 _LONGEST_EQUATION, _LONGEST_STEM = 200, 32
-_ROLES = {
-    **dict.fromkeys((FORWARD, WEIGHTS, INPUT), ""),
-    **{
-        DIRECTION: "V",
-        TANGENT: "Psi",
-        BACKWARD: "delta",
-        CURVATURE: "Psi delta",
-        GAUSS: "gamma",
-        LOCAL: "slope by",
-    },
-}
+_ROLES = dict.fromkeys((FORWARD, WEIGHTS, INPUT), "") | dict.fromkeys((TANGENT, INPUT_DIRECTION), "Psi")
+_ROLES |= {DIRECTION: "V", BACKWARD: "delta", CURVATURE: "Psi delta", GAUSS: "gamma", LOCAL: "slope by"}
 _JOINTS = {"mul": "times", "guard": "times", "add": "plus", "sub": "minus", "div": "over"}
 
 
@@ -92,13 +83,17 @@ class Identifiers:
 
 
 class Names(Identifiers):
-    """The identifiers of a whole file, and what to call each node under `roots`."""
+    """The identifiers of a whole file, and what to call each node."""
 
     def __init__(self, captions: Mapping[Node, Caption], roots: Iterable[Node]) -> None:
         super().__init__()
-        self.captions = captions
+        self.captions: dict[Node, Caption] = {}
         self.outlined: dict[FunctionCall, Function] = {}  # the functions that wrap one call each
         self._users: dict[Node, str] = {}
+        self.add(captions, roots)
+
+    def add(self, captions: Mapping[Node, Caption], roots: Iterable[Node]) -> None:
+        self.captions = {**captions, **self.captions}
         for node in reversed(walk(roots)):
             if user := self._own(node) or self._users.get(node):
                 self._users.update(dict.fromkeys(node.args, user))
@@ -120,7 +115,8 @@ class Names(Identifiers):
             return self.captions[node].name
         if node.op is Op.GATHER and (whole := self._own(node.args[0])):
             return f"{whole} {_selection(node)}"
-        return in_role(node.name, node.label) if node.op in (Op.SOURCE, Op.WINDOW) else ""
+        # The last value of x(k+1) is x.
+        return in_role(node.name, node.label.removesuffix("(k+1)")) if node.label else ""
 
 
 def _identifier(text: str) -> str:
@@ -133,12 +129,12 @@ def _identifier(text: str) -> str:
 
 def _selection(gather: Node) -> str:
     index, size = gather.indexes[0], gather.args[0].size
-    if not index.injective:
-        return "repeated"
-    if gather.size == size:
-        return "transposed"
-    is_column = index.axes == ((gather.size, size // gather.size),) and size % gather.size == 0
-    return f"column {index.start}" if is_column else "part"
+    strides = [stride for _, stride in index.axes or ()]
+    if gather.size == size and index.injective:
+        return "transposed" if len(strides) == 2 and strides[0] == 1 else "reordered"
+    if len(strides) == 1 and strides[0] * gather.size == size:
+        return f"column {index.start}"
+    return "part" if index.injective else "repeated"
 
 
 @cache

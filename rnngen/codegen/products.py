@@ -159,28 +159,18 @@ def _outlined(
 def _values_times_tangents(body: Body, node: Node) -> None:
     (left, right), (m, k, _) = node.args, node.dims
     source, start, down, across = strided(left, m, k)
-    matrix, x, y = body.place(source).shifted(start), body.place(right), body.result(node)
+    matrix, x = body.place(source).shifted(start), body.place(right)
     if m * k > _LARGEST_WRITTEN_OUT or not body.target.is_short(max(m, k)):
-        body.add(
-            tree.call(
-                "multiply",
-                y.address(),
-                LANES,
-                matrix.address(),
-                down,
-                across,
-                x.address(),
-                LANES,
-                m,
-                k,
-                LANES,
-                0,
-            )
-        )
+        a, b, c = matrix.address(), x.address(), body.result(node).address()
+        body.add(tree.call("multiply", c, LANES, a, down, across, b, LANES, m, k, LANES, 0))
         return
-    terms = [(matrix.get(ELEMENT * down + j * across), x.get(j)) for j in range(k)]
+    terms = [(matrix.get(ELEMENT * (down if m > 1 else 0) + j * across), x.get(j)) for j in range(k)]
     # A few long rows alone would leave the multipliers idle.
-    body.add(body.loop(m, [y.put(ELEMENT, _sum_of_products(terms, 2 if m < 4 and k > 3 else 1))]))
+    row = _sum_of_products(terms, 2 if m < 4 and k > 3 else 1)
+    if m == 1:
+        body.variable(node, row)
+    else:
+        body.add(body.loop(m, [body.result(node).put(ELEMENT, row)]))
 
 
 def _sum_of_products(terms: Sequence[tuple[Expression, Expression]], chains: int) -> Expression:

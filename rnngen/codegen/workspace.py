@@ -5,8 +5,7 @@ An offset is a C constant wherever it depends on the number of lanes, which the 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from rnngen.codegen import tree
 from rnngen.codegen.names import Identifiers
@@ -100,23 +99,17 @@ class Temporaries:
     region: Region | None = None  # without one, offsets are plain numbers that suit every processor
     room: int = 1024  # on the stack, in elements
     largest: int = 128  # of one array there
-    cleared: bool = False  # the lanes past an array's end start at zero
-    stack: int = field(default=0, init=False)  # elements taken
-    scratch: int = field(default=0, init=False)  # reals taken, if there is no region
+    macro: str = "TEMPORARY"  # that declares one there
+    stack: int = 0  # elements taken
+    scratch: int = 0  # reals taken, if there is no region
 
-    def declare(self, name: str, size: int, wide: bool, add: Callable[[Statement], None]) -> Place:
-        array = tree.pointer(name)
+    def declare(self, array: Symbol, size: int, wide: bool) -> Statement:
         if size <= min(self.room - self.stack, self.largest):
             self.stack += size
-            add(tree.call("TEMPORARY", array, reals(size, wide)))
-            if self.cleared:
-                add(tree.call("clear_tail", array, size))
-        elif self.region:
-            add(
-                tree.Declaration(array, self.region.base + self.region.reserve(name, room(reals(size, wide))))
-            )
+            return tree.call(self.macro, array, reals(size, wide))
+        if self.region:
+            offset = self.region.reserve(array.name, room(reals(size, wide)))
         else:
-            add(tree.Declaration(array, tree.pointer("scratch") + self.scratch))
-            lanes = self.target.most_lanes
+            offset, lanes = self.scratch, self.target.most_lanes
             self.scratch += size * lanes if wide else padded(size, lanes) + lanes
-        return Place(array, wide)
+        return tree.Declaration(array, tree.pointer("scratch") + offset)

@@ -1,1 +1,1 @@
-"""From a step to its derived recursions, by one forward rule and its transpose."""
+"""Derives recursions from a step, by two transformations that compose: `linearize` and `transpose`."""

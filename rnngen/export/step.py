@@ -97,7 +97,7 @@ class StepWriter:
         spec, target = self._spec, replace(self._target, past=Past.SHIFT)
         sweeps = state_space(spec)
         program = lower(Program({sweep.name: sweep for sweep in sweeps}, captions_of(sweeps)), target)
-        self.names.captions = {**program.captions, **self.names.captions}
+        self.names.add(program.captions, program.roots)
         forward, tangent = program.sweeps.values()
         values, slopes = forward.state_and_output, tangent.state_and_output
         nodes, seed = walk([values, slopes]), Place(tree.pointer("seed"))
@@ -118,7 +118,7 @@ class StepWriter:
         self, target: CodeTarget, nodes: list[Node], known: Mapping[Node, Place], arrays: Mapping[str, int]
     ) -> tuple[Body, StepCode]:
         room = STACK_BYTES // target.itemsize
-        temporaries = Temporaries(target, room=room, largest=room, cleared=True)
+        temporaries = Temporaries(target, room=room, largest=room, macro="CLEARED")
         weights = self.weights if target.weights is Weights.CONSTANT else None
         body = Body(target, self.names, {**source_places(self._spec, nodes), **known}, temporaries, weights)
         for name, size in arrays.items():

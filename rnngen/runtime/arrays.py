@@ -1,4 +1,4 @@
-"""Takes what a caller passes as numbers; gives arrays that C can read, or an error that names the cause."""
+"""Turns what a caller passes as numbers into arrays that C can read, or an error that names the cause."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Takes a key and a way to make C source; gives the loaded library, built only if the cache lacks it.
+"""Loads a compiled library, and builds it only if the cache lacks it.
 
 An entry is a library named by its content and a manifest named by the key. Both arrive by atomic rename, the
 manifest last, so there are no lock files, and concurrent or killed builds leave nothing half made. Any file

@@ -1,4 +1,4 @@
-"""Takes a spec and a dtype; gives its compiled kernels, each built when first asked for."""
+"""A spec's compiled kernels, each built when it is first asked for."""
 
 from __future__ import annotations
 

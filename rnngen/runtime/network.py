@@ -1,4 +1,4 @@
-"""`compile`: takes a spec; gives a network that simulates, and binds data into objectives."""
+"""`compile`, and the network that it returns, which simulates and binds data into objectives."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ DEFAULT_MEMORY = 1 << 30
 _AFTER_NOTHING, _AFTER_VALUE, _AFTER_GRADIENT = range(3)
 
 
-# Takes w, v and what has run at w already; gives the loss if the kernel has one.
+# A kernel, as a function of w, v and what has run at w already. It returns the loss if it has one.
 _Call = Callable[[bytes, bytes | None, int], Any]
 
 

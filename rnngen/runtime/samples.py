@@ -1,4 +1,4 @@
-"""Takes a caller's training data; gives a checked private copy, and jobs that point C at it."""
+"""A checked private copy of a caller's training data, and the jobs that point C at it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Takes a spec; gives what its parameters declare, laid out as the flat weight vector is."""
+"""What a spec's parameters declare, laid out as the flat weight vector is."""
 
 from __future__ import annotations
 

@@ -71,8 +71,8 @@ class LearnerStep:
         linear = dependents(roots, lambda node: node in leaves or node.name in (OWNER, VALUE))
         needed = invariants(linear, across)
         for term in columns.terms:
-            needed += [x for x, _ in _origins(term.values)] if self.pragma else [term.values]
-        needed = [node for node in needed if node.op is not Op.CONSTANT or node.size > 1]
+            factors = [x for x, _ in _origins(term.values)] if self.pragma else [term.values]
+            needed += [x for x in factors if x.op is not Op.CONSTANT]
         roots += [*needed, *results.values(), *(write.value for sweep in values for write in sweep.writes)]
         nodes = walk(roots)
 
