@@ -44,7 +44,7 @@ DIRECTIONS = 4
 
 
 @dataclass(frozen=True)
-class Trial:
+class Case:
     seed: int
     dtype: str
     vector_bytes: int
@@ -57,7 +57,7 @@ class Trial:
 
     @classmethod
     def drawn(cls, seed):
-        pick = random.Random(f"trial {seed}").choice
+        pick = random.Random(f"case {seed}").choice
         # 135 steps cross two blocks of time, and 270 are enough to be cut into pieces.
         steps = pick((1, 3, 9, 9, 20, 20, 20, 20, 70, 70, 135, 135, 270))
         return cls(
@@ -84,30 +84,30 @@ def compare(name, actual, expected, dtype, scale=0.0):
         raise Mismatch(f"{name} is off by {error:.1e} in {scale:.1e}")
 
 
-def run(trial, toolchain, flags):
+def run(case, toolchain, flags):
     spec, dtype, rng = (
-        parse(random_spec(trial.seed, rare=True)),
-        trial.dtype,
-        np.random.default_rng(trial.seed),
+        parse(random_spec(case.seed, rare=True)),
+        case.dtype,
+        np.random.default_rng(case.seed),
     )
-    net, count = rnngen.compile(spec, dtype=dtype), len(trial.lengths)
+    net, count = rnngen.compile(spec, dtype=dtype), len(case.lengths)
 
     def draw(low, high, *shape):
         return rng.uniform(low, high, shape).astype(dtype)
 
-    w, state = net.init(trial.seed) + draw(-0.1, 0.1, net.n_weights), draw(-0.5, 0.5, count, net.n_state)
+    w, state = net.init(case.seed) + draw(-0.1, 0.1, net.n_weights), draw(-0.5, 0.5, count, net.n_state)
     u, y, weight = (
-        [draw(low, 1, steps, width) for steps in trial.lengths]
+        [draw(low, 1, steps, width) for steps in case.lengths]
         for low, width in ((-1, net.n_inputs), (-1, net.n_outputs), (0.2, net.n_outputs))
     )
-    for targets in y if trial.gaps else ():
+    for targets in y if case.gaps else ():
         targets[1:][rng.random(targets[1:].shape) < 0.25] = np.nan
-    data = {"u": u, "y": y, "sample_weight": weight, "state": state, "train_state": trial.train_state}
-    point = np.concatenate([w, state.ravel()]) if trial.train_state else w
+    data = {"u": u, "y": y, "sample_weight": weight, "state": state, "train_state": case.train_state}
+    point = np.concatenate([w, state.ravel()]) if case.train_state else w
     v, directions = draw(-1, 1, len(point)), rng.uniform(-1, 1, (DIRECTIONS, len(point)))
     exact = Problem(spec, **data).differentiate(point, v, directions)
 
-    objective = net.objective(**data, memory=trial.memory)
+    objective = net.objective(**data, memory=case.memory)
     compare("the value", objective.value(point), exact.value, dtype)
     for name, result in (
         ("gradient", objective.value_and_grad(point)[1]),
@@ -122,46 +122,46 @@ def run(trial, toolchain, flags):
     compare("the last state", last, exact.state, dtype, 0.1)
 
     first = replace(exact, outputs=exact.outputs[: len(u[0])], state=exact.state[0])
-    run_export(rnngen.Model(net, w, state=state[0]), trial, u[0], y[0], first, toolchain, flags)
-    if trial.learner:
-        run_learner(net, trial, w, u[0][:6], y[0][:6])
+    run_export(rnngen.Model(net, w, state=state[0]), case, u[0], y[0], first, toolchain, flags)
+    if case.learner:
+        run_learner(net, case, w, u[0][:6], y[0][:6])
 
 
-def run_export(model, trial, u, y, exact, toolchain, flags):
-    jacobians = trial.jacobians and model.spec.n_state <= MOST_LINEARISED_STATES
+def run_export(model, case, u, y, exact, toolchain, flags):
+    jacobians = case.jacobians and model.spec.n_state <= MOST_LINEARISED_STATES
     # The writer alone: a whole export spends longer on its self-test's answers than all the rest takes.
-    sources, c = Sources(model, trial.dtype, jacobians), Exported.__new__(Exported)
+    sources, c = Sources(model, case.dtype, jacobians), Exported.__new__(Exported)
     with tempfile.TemporaryDirectory() as folder:
         for name, text in sources.texts("m", {".c": "model.c.j2", ".h": "model.h.j2"}).items():
             Path(folder, name).write_text(text)
-        c.load(model, trial.dtype, Path(folder), toolchain, *flags)
+        c.load(model, case.dtype, Path(folder), toolchain, *flags)
     state = c.started()
     outputs = c.by_samples(c.step_measured, state, u, y)[0] if sources.reads_targets else c.outputs(u, state)
-    compare("the export", outputs, exact.outputs, trial.dtype, 0.1)
+    compare("the export", outputs, exact.outputs, case.dtype, 0.1)
     if sources.reads_targets or not reads_targets(model.spec):
-        compare("the export's state", c.flat(state), exact.state, trial.dtype, 0.1)
+        compare("the export's state", c.flat(state), exact.state, case.dtype, 0.1)
     if jacobians:
         linear, slopes, start = c.struct("linear"), slopes_at(model, model.state, u[0]), 0
-        c.jacobians(model.state.astype(trial.dtype), u[0], linear)
+        c.jacobians(model.state.astype(case.dtype), u[0], linear)
         for name in ("next_state", "y", "A", "B", "C", "D"):
             part = getattr(slopes, name)
-            compare(f"the export's {name}", linear[start:][: part.size], part, trial.dtype, 0.1)
+            compare(f"the export's {name}", linear[start:][: part.size], part, case.dtype, 0.1)
             start += np.prod(np.maximum(part.shape, 1))
 
 
-def run_learner(net, trial, w, u, y):
+def run_learner(net, case, w, u, y):
     for parameter, values in zip(net.spec.parameters, (named := net.unpack(w)).values(), strict=True):
         np.clip(values, parameter.lower, parameter.upper, out=values)
     w = net.pack(named)
     # The reference filter measures the outputs, which is right for the default loss only.
-    if trial.learner == "rtrl" or net.spec.losses or net.n_weights > 700:
+    if case.learner == "rtrl" or net.spec.losses or net.n_weights > 700:
         learner, update = rnngen.online(net, w, "rtrl", rate=0.01), descent(0.01)
     else:
-        options = {"p": 0.01, "q": 1e-4 * (trial.learner != "ekf"), "r": 1.0}
+        options = {"p": 0.01, "q": 1e-4 * (case.learner != "ekf"), "r": 1.0}
         learner, update = rnngen.online(net, w, "ekf", **options), Kalman(len(w), **options)
     outputs, learned = learn(net.spec, w, u.astype(float), y.astype(float), update)
-    compare("the learner's outputs", learner.run(u=u, y=y), outputs, trial.dtype, 0.1)
-    compare("the learned weights", learner.w, learned, trial.dtype)
+    compare("the learner's outputs", learner.run(u=u, y=y), outputs, case.dtype, 0.1)
+    compare("the learned weights", learner.w, learned, case.dtype)
 
 
 def run_seeds(seeds, toolchain, flags):
@@ -170,18 +170,18 @@ def run_seeds(seeds, toolchain, flags):
 
     def load_together(kernels, variant):
         """One library for each layout, which halves the time to compile."""
-        if variant.train_state == trial.train_state and variant.batch == (len(trial.lengths) > 3):
+        if variant.train_state == case.train_state and variant.batch == (len(case.lengths) > 3):
             variant = replace(variant, kernels=KERNELS[:-1] if variant.batch else KERNELS)
         return load(kernels, variant)
 
     for seed in seeds:
-        trial = Trial.drawn(seed)
-        print(trial, end=" ", flush=True)
-        given = (*flags, native_flag(), f"-DRNNGEN_VECTOR_BYTES={trial.vector_bytes}", "-Wno-psabi")
+        case = Case.drawn(seed)
+        print(case, end=" ", flush=True)
+        given = (*flags, native_flag(), f"-DRNNGEN_VECTOR_BYTES={case.vector_bytes}", "-Wno-psabi")
         os.environ.update(CC=toolchain, RNNGEN_CFLAGS=" ".join(given))
         try:
             with mock.patch.object(Kernels, "_load", load_together):
-                run(trial, toolchain, given)
+                run(case, toolchain, given)
             print("passed", flush=True)
         except Exception:
             failures += 1

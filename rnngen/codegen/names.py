@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from rnngen.codegen.prune import without_comments
-from rnngen.codegen.tree import Function, FunctionCall
+from rnngen.codegen.tree import CFunction, FunctionCall
 from rnngen.codegen.variant import TEMPLATES
 from rnngen.derive.listing.equations import ListedEquation
 from rnngen.derive.listing.notation import TEXT
@@ -88,7 +88,7 @@ class Names(Identifiers):
     def __init__(self, captions: Mapping[Node, Caption], roots: Iterable[Node]) -> None:
         super().__init__()
         self.captions: dict[Node, Caption] = {}
-        self.outlined: dict[FunctionCall, Function] = {}  # the functions that wrap one call each
+        self.outlined: dict[FunctionCall, CFunction] = {}  # the functions that wrap one call each
         self._users: dict[Node, str] = {}
         self.add(captions, roots)
 

@@ -26,11 +26,11 @@ _BINDINGS = {
 }
 
 
-def c_text(code: Integer | Statement | tree.Function | Sequence[Statement], depth: int = 0) -> str:
+def c_text(code: Integer | Statement | tree.CFunction | Sequence[Statement], depth: int = 0) -> str:
     """An expression as it is; or whole lines, each ended, at the given depth."""
     if isinstance(code, int | Expression):
         return _expression(code)
-    if isinstance(code, tree.Function):
+    if isinstance(code, tree.CFunction):
         parameters = ", ".join(_declarator(p, "restrict") for p in code.parameters) or "void"
         head = _wrapped(f"{'INLINE' if code.inline else 'NOINLINE'} void {code.name}({parameters}) {{", "")
         return f"{head}\n{c_text(code.body, 1)}}}\n"

@@ -152,7 +152,7 @@ def _outlined(
     content, outlined = kernel(*parameters), body.names.outlined
     if content not in outlined:
         name = body.names.fresh(f"{content.name} {'x'.join(str(n) for n in node.dims if n > 1)}", "outlined")
-        outlined[content] = tree.Function(name, [*parameters, STEPS, TURN], [content])
+        outlined[content] = tree.CFunction(name, [*parameters, STEPS, TURN], [content])
     return outlined[content].call(**arrays, turn=turn)
 
 

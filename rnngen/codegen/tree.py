@@ -149,7 +149,7 @@ class ConstantArray:
 Statement = Declaration | Initializer | Assignment | FunctionCall | Loop | Comment | ConstantArray
 
 
-class Function:
+class CFunction:
     """A private function, with those of the `offered` parameters that its body uses."""
 
     def __init__(

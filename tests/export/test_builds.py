@@ -124,7 +124,7 @@ def test_the_selftest_fails_if_a_learner_steps_with_the_exported_weights(exports
 
 
 @pytest.mark.parametrize(
-    ("table", "check"), [("A_packed", "step"), ("first_r", "learn"), ("output_gain", "jacobians")]
+    ("table", "check"), [("A_reordered_packed", "step"), ("first_r", "learn"), ("output_gain", "jacobians")]
 )
 def test_the_selftest_fails_if_one_number_is_wrong(exports, tmp_path, table, check):
     for path in exports[1]["plant"].files:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from rnngen.codegen import tree
 from rnngen.codegen.kernels.sweeps import SweepCode
-from rnngen.codegen.tree import Expression, Function, Statement
+from rnngen.codegen.tree import CFunction, Expression, Statement
 from rnngen.ir.step import FORWARD
 from rnngen.ir.sweep import Sweep
 
@@ -92,7 +92,7 @@ class JacobianLayout:
             self.moving += memory.depth * memory.size
 
 
-def driver_call(code: SweepCode, function: Function, **others: str) -> Sequence[Statement]:
+def driver_call(code: SweepCode, function: CFunction, **others: str) -> Sequence[Statement]:
     """A driver's call of one of a sweep's functions, unless there is nothing to prepare or finish.
 
     `others` names more arguments.

@@ -17,7 +17,7 @@ from rnngen.codegen.kernels.storage import Storage
 from rnngen.codegen.names import Names
 from rnngen.codegen.places import Place
 from rnngen.codegen.target import CodeTarget, Lanes
-from rnngen.codegen.tree import STEP, STEPS, Function, pointer
+from rnngen.codegen.tree import STEP, STEPS, CFunction, pointer
 from rnngen.codegen.weights import PreparedWeights
 from rnngen.codegen.workspace import Temporaries
 from rnngen.derive.recursions import SEED
@@ -28,9 +28,9 @@ from rnngen.ir.sweep import Sweep
 @dataclass(frozen=True)
 class SweepCode:
     storage: Storage
-    prepare: Function
-    block: Function
-    finish: Function
+    prepare: CFunction
+    block: CFunction
+    finish: CFunction
 
     @property
     def name(self) -> str:
@@ -75,14 +75,14 @@ def write_sweep(
     parameters = [pointer("shared", False), *weights, *written, *read, STEP if by_row else STEPS]
     return SweepCode(
         own,
-        Function(f"{name}_prepare", [pointer("shared"), *weights], prepare.statements),
-        Function(
+        CFunction(f"{name}_prepare", [pointer("shared"), *weights], prepare.statements),
+        CFunction(
             f"{name}_{'row' if by_row else 'block'}",
             parameters,
             [*plan.opening, *body.statements, *plan.closing],
             by_row,
         ),
-        Function(
+        CFunction(
             f"{name}_finish", [pointer("shared"), *weights, *totals, pointer("result")], finish.statements
         ),
     )
