@@ -1,8 +1,6 @@
 """Tells a minimum from a wrong gradient, a plateau or a stall, by probing around the end of a run.
 
 Every fault rests on a lower value that was found, so a global minimum passes whatever its shape.
-
-Every verdict rests on a lower value that was found, so a global minimum passes whatever its shape.
 """
 
 from collections.abc import Iterator
@@ -148,9 +146,7 @@ class _Neighbourhood:
         problem = copy(self._problem)
         problem.start = start
         seconds = problem.deadline - perf_counter()
-        run = Run(
-            problem, None, max_iter=_ESCAPE_ITERATIONS, time_limit=seconds, gtol=0, ftol=0, target=target
-        )
+        run = Run(problem, max_iter=_ESCAPE_ITERATIONS, time_limit=seconds, target=target)
         with suppress(Stop, DataError, *_DOMAIN_ERRORS):
             lbfgs(problem, run)
         return run.best[0] <= target

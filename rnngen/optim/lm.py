@@ -10,7 +10,7 @@ import numpy as np
 
 from rnngen.optim import options
 from rnngen.optim.blas import one_thread
-from rnngen.optim.objective import Array, offers
+from rnngen.optim.objective import Array, offers, require
 from rnngen.optim.problem import BoundedProblem, Box
 from rnngen.optim.run import ROUNDING, Reason, Run
 
@@ -31,7 +31,8 @@ def levenberg_marquardt(
 ) -> Reason:
     first_damping = options.number("damping", damping)
     options.choice("scaling", scaling, ("auto", "identity", "diagonal"))
-    normal_matrix = problem.normal_matrix()
+    if not offers(problem.objective, "jacobian"):
+        require(problem.objective, "normal_matrix", "lm needs that or jacobian(w); lbfgs needs neither")
 
     x, value, gradient = run.start()
     threads = one_thread if x.size in _ONE_THREAD_SIZES else nullcontext
@@ -45,7 +46,7 @@ def levenberg_marquardt(
     other_damping, switched_at, stuck_at = first_damping, 0, inf
     while True:
         if matrix is None:
-            matrix = normal_matrix(x)
+            matrix = problem.normal_matrix(x)
             if not np.isfinite(matrix).all():
                 return Reason.NON_FINITE
             largest = np.maximum(largest, matrix.diagonal())
@@ -54,10 +55,10 @@ def levenberg_marquardt(
 
         with threads():
             trial = _damped_minimum(matrix, shift, x, gradient, problem.box)
-            step = np.full(x.size, np.nan) if trial is None else trial - x
+            step = trial - x
             predicted = -float(step.dot(gradient + 0.5 * matrix.dot(step)))
         gain = 0.0
-        if trial is not None and predicted > 0:
+        if predicted > 0:
             with threads() if offers(problem.objective, "crossed_gradient") else nullcontext():
                 trial, trial_value = _geodesic_acceleration(
                     problem, matrix, shift, x, trial, value - _GOOD_GAIN * predicted
@@ -66,7 +67,7 @@ def levenberg_marquardt(
                 trial_value, trial_gradient = problem.value_and_grad(trial)
                 gain = (value - trial_value) / predicted
 
-        if trial is not None and gain > 0:
+        if gain > 0:
             x, value, gradient, matrix = trial, trial_value, trial_gradient, None
             damping = max(damping * max(1 / 3, 1 - (2 * min(gain, 1.0) - 1) ** 3), _LEAST_DAMPING)
             growth, stuck = 2.0, False
@@ -100,7 +101,7 @@ def _geodesic_acceleration(
         if not enough < value < inf or (crossed := problem.crossed_gradient(x, trial)) is None:
             break
         bent = _damped_minimum(matrix, shift, x, crossed - matrix.dot(trial - x), problem.box)
-        if bent is None or (bent_value := problem.value(bent)) >= value:
+        if np.isnan(bent).any() or (bent_value := problem.value(bent)) >= value:
             break
         trial, value = bent, bent_value
     return trial, value
@@ -112,15 +113,12 @@ def _is_slow(history: list[float], since: int) -> bool:
     return history[-1 - _SLOW_ITERATIONS] - history[-1] < _SLOW_GAIN * abs(history[-1])
 
 
-def _damped_minimum(
-    matrix: Array, shift: Array | float, x: Array, gradient: Array, box: Box | None
-) -> Array | None:
-    """The minimum of the damped model, or None if its matrix is not positive definite."""
+def _damped_minimum(matrix: Array, shift: Array | float, x: Array, gradient: Array, box: Box | None) -> Array:
+    """The minimum of the damped model. It holds NaN if the model's matrix is not positive definite."""
     damped = matrix.copy()
     damped.flat[:: x.size + 1] += shift + _JITTER * matrix.diagonal()
     if box is None:
-        step = _solve(damped, -gradient)
-        return None if step is None else x + step
+        return x + _solve(damped, -gradient)
 
     # Pin each entry that crosses a bound to it, and solve again for the others.
     pinned = box.blocks(x, -gradient)
@@ -128,10 +126,7 @@ def _damped_minimum(
     for _ in range(_MOST_PINNING_PASSES):
         free = np.flatnonzero(~pinned)
         slope = gradient + damped.dot(np.where(pinned, trial - x, 0.0))
-        step = _solve(damped[np.ix_(free, free)], -slope[free])
-        if step is None:
-            return None
-        trial[free] = x[free] + step
+        trial[free] = x[free] + _solve(damped[np.ix_(free, free)], -slope[free])
         straight, trial = trial, box.clip(trial)
         crossed = straight != trial
         pinned |= crossed
@@ -140,10 +135,10 @@ def _damped_minimum(
     return trial
 
 
-def _solve(matrix: Array, right: Array) -> Array | None:
+def _solve(matrix: Array, right: Array) -> Array:
     """Solves by Cholesky's method, overwriting the matrix."""
     from scipy.linalg.lapack import dposv
 
     # The transpose of a symmetric matrix is the same matrix in LAPACK's order, which saves a copy.
     _, solution, failed = dposv(matrix.T, right, lower=True, overwrite_a=True)
-    return None if failed or not np.isfinite(solution).all() else np.asarray(solution)
+    return right * np.nan if failed or not np.isfinite(solution).all() else np.asarray(solution)

@@ -40,22 +40,18 @@ def offers(objective: object, name: str) -> bool:
 
 def require(objective: object, name: str, advice: str) -> Callable[..., Any]:
     """The objective's method of that name, or an error that ends with the advice."""
-    if not offers(objective, name):
+    method: Callable[..., Any] | None = getattr(objective, name, None)
+    if not callable(method):
         raise OptionError(f"the objective ({type(objective).__name__}) has no {name}(): {advice}")
-    method: Callable[..., Any] = getattr(objective, name)
     return method
 
 
-def normal_matrix_of(objective: Any) -> Callable[[Array], Array] | None:
-    """The function that gives J^T J, if the objective has the matrix or the Jacobian."""
-
-    def from_jacobian(w: Array) -> Array:
-        jacobian = np.asarray(objective.jacobian(w), dtype=np.float64)
-        return jacobian.T @ jacobian
-
+def normal_matrix_of(objective: Any, w: Array) -> Array:
+    """J^T J, from the objective's matrix or else from its Jacobian."""
     if offers(objective, "normal_matrix"):
-        return lambda w: np.asarray(objective.normal_matrix(w), dtype=np.float64)
-    return from_jacobian if offers(objective, "jacobian") else None
+        return np.asarray(objective.normal_matrix(w), dtype=np.float64)
+    jacobian = np.asarray(objective.jacobian(w), dtype=np.float64)
+    return jacobian.T @ jacobian
 
 
 def holding_fixed(objective: Any) -> Any:

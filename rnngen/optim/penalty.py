@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ from rnngen.optim.objective import (
 )
 
 
+def _needs(*names: str) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a method None unless the wrapped objective has one of these."""
+    return lambda method: property(
+        lambda self: partial(method, self) if any(offers(self.objective, name) for name in names) else None
+    )
+
+
 class Penalized:
     """objective(w) + sum(l2 d^2 / 2 + l1 (sqrt(d^2 + smoothing^2) - smoothing)), with d = w - center.
 
@@ -34,7 +42,7 @@ class Penalized:
         center: ArrayLike = 0.0,
         smoothing: float = 1e-4,
     ) -> None:
-        self.objective = objective
+        self.objective: Any = objective
         self.lower = getattr(objective, "lower", None)
         self.upper = getattr(objective, "upper", None)
         self.fixed = getattr(objective, "fixed", None)
@@ -56,7 +64,11 @@ class Penalized:
 
     def penalty(self, w: Array) -> float:
         """The penalties alone."""
-        return self._total(self._offset(w))
+        offset = self._offset(w)
+        total = 0.5 * offset.dot(self._l2 * offset)
+        if self._has_l1:
+            total += (self._l1 * (np.hypot(offset, self._smoothing) - self._smoothing)).sum()
+        return float(total)
 
     def value(self, w: Array) -> float:
         return float(self.objective.value(w)) + self.penalty(w)
@@ -64,69 +76,39 @@ class Penalized:
     def value_and_grad(self, w: Array) -> tuple[float, Array]:
         value, gradient = self.objective.value_and_grad(w)
         offset = self._offset(w)
-        total = gradient + self._curvature(offset, exact=False) * offset
+        total = gradient + self._curvature(offset) * offset
         # The gradient's dtype tells the methods how precise the value is.
         precision = np.result_type(np.asarray(gradient), np.float32)
-        return float(value) + self._total(offset), total.astype(precision, copy=False)
+        return float(value) + self.penalty(w), total.astype(precision, copy=False)
 
-    @property
-    def hvp(self) -> Callable[[Array, Array], Array] | None:
-        return self._product("hvp", exact=True)
+    @_needs("hvp")
+    def hvp(self, w: Array, v: Array) -> Any:
+        return self.objective.hvp(w, v) + self._curvature(self._offset(w), exact=True) * v
 
-    @property
-    def gnvp(self) -> Callable[[Array, Array], Array] | None:
-        return self._product("gnvp", exact=False)
+    @_needs("gnvp")
+    def gnvp(self, w: Array, v: Array) -> Any:
+        return self.objective.gnvp(w, v) + self._curvature(self._offset(w)) * v
 
-    @property
-    def normal_matrix(self) -> Callable[[Array], Array] | None:
-        if (build := normal_matrix_of(self.objective)) is None:
-            return None
+    @_needs("normal_matrix", "jacobian")
+    def normal_matrix(self, w: Array) -> Array:
+        total = normal_matrix_of(self.objective, w).copy()
+        curvature = np.broadcast_to(self._curvature(self._offset(w)), len(w))
+        total.flat[:: len(total) + 1] += curvature[matrix_entries(self, total, len(w))]
+        return total
 
-        def matrix(w: Array) -> Array:
-            total = build(w).copy()
-            curvature = np.broadcast_to(self._curvature(self._offset(w), exact=False), len(w))
-            total.flat[:: len(total) + 1] += curvature[matrix_entries(self, total, len(w))]
-            return total
+    @_needs("crossed_gradient")
+    def crossed_gradient(self, w: Array, trial: Array) -> Any:
+        slope = self._curvature(self._offset(w)) * self._offset(trial)
+        return self.objective.crossed_gradient(w, trial) + slope
 
-        return matrix
+    @_needs("minibatches")
+    def minibatches(self, rng: np.random.Generator, **shape: Any) -> Iterator[Differentiable]:
+        for batch in self.objective.minibatches(rng, **shape):
+            twin = copy(self)
+            twin.objective = batch
+            yield twin
 
-    @property
-    def crossed_gradient(self) -> Callable[[Array, Array], Array] | None:
-        if (crossed := getattr(self.objective, "crossed_gradient", None)) is None:
-            return None
-
-        def gradient(w: Array, trial: Array) -> Array:
-            slope = self._curvature(self._offset(w), exact=False) * self._offset(trial)
-            return np.asarray(crossed(w, trial) + slope)
-
-        return gradient
-
-    @property
-    def minibatches(self) -> Callable[..., Iterator[Differentiable]] | None:
-        if (source := getattr(self.objective, "minibatches", None)) is None:
-            return None
-
-        def penalized(rng: np.random.Generator, **shape: Any) -> Iterator[Differentiable]:
-            for batch in source(rng, **shape):
-                twin = copy(self)
-                twin.objective = batch
-                yield twin
-
-        return penalized
-
-    def _product(self, name: str, *, exact: bool) -> Callable[[Array, Array], Array] | None:
-        if not offers(self.objective, name):
-            return None
-        multiply = getattr(self.objective, name)
-        return lambda w, v: multiply(w, v) + self._curvature(self._offset(w), exact=exact) * v
-
-    def _total(self, offset: Array) -> float:
-        total = 0.5 * offset.dot(self._l2 * offset)
-        if self._has_l1:
-            total += (self._l1 * (np.hypot(offset, self._smoothing) - self._smoothing)).sum()
-        return float(total)
-
-    def _curvature(self, offset: Array, *, exact: bool) -> Array:
+    def _curvature(self, offset: Array, *, exact: bool = False) -> Array:
         """The penalties' second derivative or, if not exact, their slope over the offset.
 
         The latter belongs to the parabola that touches the penalty from above, so Gauss-Newton steps

@@ -66,7 +66,22 @@ class BoundedProblem:
             raise OptionError("w must be a vector, not one number")
         if np.isinf(start).any():
             raise OptionError(f"w is infinite at entry {np.isinf(start).argmax()}")
-        box, held = _constraints(objective, start.size, lower, upper, fixed)
+
+        def gather(name: str, given: ArrayLike | None, default: float) -> Array:
+            """The objective's constraints and the caller's both hold."""
+            sources = (default, getattr(objective, name, None), given)
+            return np.array([options.per_entry(name, x, start.size) for x in sources if x is not None])
+
+        box = Box(gather("lower", lower, -inf).max(axis=0), gather("upper", upper, inf).min(axis=0))
+        for entry in np.flatnonzero((box.lower > box.upper) | (box.lower == inf) | (box.upper == -inf)):
+            raise OptionError(
+                f"the bounds of entry {entry} leave no room: lower {box.lower[entry]:g}, "
+                f"upper {box.upper[entry]:g}"
+            )
+        flags = gather("fixed", fixed, 0.0)
+        if ((flags != 0) & (flags != 1)).any():
+            raise OptionError("fixed must hold True or False for each entry of w, not indices")
+        held = flags.any(axis=0)
         self._whole = np.where(held, start, box.clip(start))
         moving = ~held & (box.lower < box.upper)
         self._moving = None if moving.all() else np.flatnonzero(moving)
@@ -152,23 +167,16 @@ class BoundedProblem:
 
         return product
 
-    def normal_matrix(self) -> Callable[[Array], Array]:
-        """The function that gives J^T J. Its result may be the objective's own array."""
-        build = normal_matrix_of(self.objective) or require(
-            self.objective, "normal_matrix", "lm needs that or jacobian(w); lbfgs needs neither"
-        )
-
-        def matrix(x: Array) -> Array:
-            self._check_time()
-            self.evaluations.matrices += 1
-            whole = build(self.whole(x))
-            entries = matrix_entries(self.objective, whole, self._whole.size)
-            if self._moving is None or len(entries) == len(self._moving):
-                return whole
-            rows = np.searchsorted(entries, self._moving)
-            return whole[np.ix_(rows, rows)]
-
-        return matrix
+    def normal_matrix(self, x: Array) -> Array:
+        """J^T J, which may be the objective's own array."""
+        self._check_time()
+        self.evaluations.matrices += 1
+        whole = normal_matrix_of(self.objective, self.whole(x))
+        entries = matrix_entries(self.objective, whole, self._whole.size)
+        if self._moving is None or len(entries) == len(self._moving):
+            return whole
+        rows = np.searchsorted(entries, self._moving)
+        return whole[np.ix_(rows, rows)]
 
     def crossed_gradient(self, x: Array, trial: Array) -> Array | None:
         """J(x)^T r(trial), if the objective offers it."""
@@ -189,30 +197,3 @@ class BoundedProblem:
                 f"the objective's {name} has shape {vector.shape}, but w has {self._whole.size} entries"
             )
         return vector if self._moving is None else vector[self._moving]
-
-
-def _constraints(
-    objective: Differentiable,
-    size: int,
-    lower: ArrayLike | None,
-    upper: ArrayLike | None,
-    fixed: ArrayLike | None,
-) -> tuple[Box, Mask]:
-    """The bounds and the fixed entries. The objective's and the caller's both hold."""
-
-    def gather(name: str, given: ArrayLike | None, default: float) -> Array:
-        sources = (default, getattr(objective, name, None), given)
-        return np.array([options.per_entry(name, each, size) for each in sources if each is not None])
-
-    box = Box(gather("lower", lower, -inf).max(axis=0), gather("upper", upper, inf).min(axis=0))
-    empty = (box.lower > box.upper) | (box.lower == inf) | (box.upper == -inf)
-    if empty.any():
-        entry = empty.argmax()
-        raise OptionError(
-            f"the bounds of entry {entry} leave no room: lower {box.lower[entry]:g}, "
-            f"upper {box.upper[entry]:g}"
-        )
-    flags = gather("fixed", fixed, 0.0)
-    if ((flags != 0) & (flags != 1)).any():
-        raise OptionError("fixed must hold True or False for each entry of w, not indices")
-    return box, np.asarray(flags.any(axis=0))

@@ -100,38 +100,30 @@ class Stop(Exception):
         self.reason = reason
 
 
+@dataclass
 class Run:
     """A method calls `start`, then `accept` or `reject` once an iteration. Each may raise `Stop`."""
 
-    def __init__(
-        self,
-        problem: BoundedProblem,
-        callback: Callback | None,
-        *,
-        max_iter: float,
-        time_limit: float,
-        gtol: float,
-        ftol: float,
-        target: float,
-    ) -> None:
+    problem: BoundedProblem
+    callback: Callback | None = None
+    max_iter: float = inf
+    time_limit: float = inf
+    gtol: float = 0.0
+    ftol: float = 0.0
+    target: float = -inf
+
+    def __post_init__(self) -> None:
         self.history: list[float] = []
         self.resume: dict[str, float] = {}
-        self._problem = problem
-        self._callback = callback
-        self._max_iter = max_iter
-        self._time_limit = time_limit
-        self._gtol = gtol
-        self._ftol = ftol
-        self._target = target
         self._began = perf_counter()
-        self._x = problem.start
-        self.best = (inf, problem.start)  # the lowest value so far, and its point
+        self._x = self.problem.start
+        self.best = (inf, self._x)  # the lowest value so far, and its point
         self._recent: deque[float] = deque(maxlen=WINDOW + 1)
         self._non_finite: deque[int] = deque([0], maxlen=WINDOW + 1)
 
     def start(self, with_gradient: bool = True) -> tuple[Array, float, Array]:
         """The first point, its value and its gradient, which is NaN if it is not wanted."""
-        problem, x = self._problem, self._x
+        problem, x = self.problem, self._x
         value, gradient = problem.value_and_grad(x) if with_gradient else (problem.value(x), x * nan)
         if value == inf:
             raise DataError(
@@ -141,15 +133,15 @@ class Run:
         self.best = (value, x)
         self._recent.append(value)
         self.history.append(value)
-        problem.deadline = self._began + self._time_limit
+        problem.deadline = self._began + self.time_limit
         steepness = float(np.linalg.norm(problem.downhill(x, gradient)))
         # An objective in tiny units must not pass for converged; a steep start must not loosen the rule.
-        self._gtol *= min(1.0, steepness)
-        if value <= self._target:
+        self.gtol *= min(1.0, steepness)
+        if value <= self.target:
             raise Stop(Reason.TARGET)
         if steepness == 0:
             raise Stop(Reason.GTOL)
-        if self._max_iter == 0:
+        if self.max_iter == 0:
             raise Stop(Reason.MAX_ITER)
         return x, value, gradient
 
@@ -160,28 +152,28 @@ class Run:
             self.best = (value, x)
         recent = self._recent
         recent.append(value)
-        self._non_finite.append(self._problem.non_finite_trials)
+        self._non_finite.append(self.problem.non_finite_trials)
         self._record(value)
-        if value <= self._target:
+        if value <= self.target:
             raise Stop(Reason.TARGET)
-        if sqrt(squared_gradient) <= self._gtol:
+        if sqrt(squared_gradient) <= self.gtol:
             raise Stop(Reason.GTOL)
-        slack = self._ftol * abs(value)
+        slack = self.ftol * abs(value)
         if recent[0] - value <= slack and len(recent) > WINDOW and max(recent) - min(recent) <= slack:
             raise Stop(self.stalled(Reason.FTOL))
-        if len(self.history) > self._max_iter:
+        if len(self.history) > self.max_iter:
             raise Stop(Reason.MAX_ITER)
 
     def moved(self, x: Array, value: float, gradient: Array) -> Array:
         """Accepts x, given its gradient, and returns the direction of steepest descent."""
-        downhill = self._problem.downhill(x, gradient)
+        downhill = self.problem.downhill(x, gradient)
         self.accept(x, value, downhill.dot(downhill))
         return downhill
 
     def reject(self) -> None:
         """An iteration stayed where it was."""
         self._record(self.history[-1])
-        if len(self.history) > self._max_iter:
+        if len(self.history) > self.max_iter:
             raise Stop(Reason.MAX_ITER)
 
     def stalled(self, otherwise: Reason = Reason.PRECISION) -> Reason:
@@ -190,30 +182,30 @@ class Run:
         still = [
             trials
             for trials, value in zip(self._non_finite, self._recent, strict=False)
-            if abs(value - self._recent[-1]) <= max(self._ftol, 1e-6) * abs(value)
+            if abs(value - self._recent[-1]) <= max(self.ftol, 1e-6) * abs(value)
         ]
-        return Reason.NON_FINITE if self._problem.non_finite_trials > still[0] else otherwise
+        return Reason.NON_FINITE if self.problem.non_finite_trials > still[0] else otherwise
 
     def result(self, reason: Reason) -> Result:
         value, x = self.best
         return Result(
-            x=self._problem.whole(x),
+            x=self.problem.whole(x),
             fun=value,
             nit=len(self.history) - 1,
             seconds=perf_counter() - self._began,
             history=np.array(self.history),
             reason=reason,
-            evaluations=self._problem.evaluations,
+            evaluations=self.problem.evaluations,
             resume=self.resume,
         )
 
     def _record(self, value: float) -> None:
         self.history.append(value)
-        if self._callback is None:
+        if self.callback is None:
             return
-        w = self._problem.whole(self._x).copy()
+        w = self.problem.whole(self._x).copy()
         try:
-            answer = self._callback(Progress(w, value, len(self.history) - 1, perf_counter() - self._began))
+            answer = self.callback(Progress(w, value, len(self.history) - 1, perf_counter() - self._began))
         except StopIteration:
             answer = True
         if answer is True or answer is np.True_:

@@ -18,21 +18,9 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e100
 # The next decrease is kept this many times above the objective's rounding.
 _MEASURABLE = 1e3
 
-# (g_new.(g_new - g), g_new.g_new, g.g, mu) -> beta; 0 restarts.
-Rule = Callable[[float, float, float, float], float]
-
-
-def _moller_rule(change: float, new: float, old: float, mu: float) -> float:
-    return change / mu
-
-
-def _hybrid_rule(change: float, new: float, old: float, mu: float) -> float:
-    """Polak-Ribiere, capped by Fletcher-Reeves; a restart if it is negative."""
-    return 0.0 if change < 0 else (change if change <= new else new) / old
-
 
 def _scaled_cg(
-    rule: Rule,
+    is_hybrid: bool,
     problem: BoundedProblem,
     run: Run,
     *,
@@ -42,7 +30,6 @@ def _scaled_cg(
 ) -> Reason:
     curvature_along = _curvature(problem, curvature, options.number("sigma", sigma))
     damping = first_damping = options.number("damping", damping)
-    is_hybrid = rule is _hybrid_rule
     box, evaluate, accept = problem.box, problem.value_and_grad, run.accept
 
     x, value, gradient = run.start()
@@ -100,10 +87,13 @@ def _scaled_cg(
                 bent = bent or bool((held != old_held).any())
             rr = float(r.dot(r))
             accept(x, value, rr)
+            change = rr - float(r.dot(old_r))
             if bent or (since_restart == size - 1 if is_hybrid else epoch % size == 0):
                 beta = 0.0
+            elif is_hybrid:  # Polak-Ribiere, capped by Fletcher-Reeves; a restart if it is negative.
+                beta = 0.0 if change < 0 else (change if change <= rr else rr) / old_rr
             else:
-                beta = rule(rr - float(r.dot(old_r)), rr, old_rr, mu)
+                beta = change / mu
             if beta:
                 d = r + beta * d
                 mu = float(r.dot(d))
@@ -139,5 +129,5 @@ def _curvature(
     return lambda x, gradient, d, dd: float(d.dot(product(x, d)))
 
 
-moller = partial(_scaled_cg, _moller_rule)
-hybrid = partial(_scaled_cg, _hybrid_rule)
+moller = partial(_scaled_cg, False)
+hybrid = partial(_scaled_cg, True)
