@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from os import PathLike
 
-from rnngen.spec.assemble import assemble
-from rnngen.spec.document import Document
+from rnngen.spec.assemble import parse
 from rnngen.spec.model import Spec
 from rnngen.spec.source import builtin_names, source_of
 
@@ -16,13 +15,3 @@ def load(
 ) -> Spec:
     """Check a built-in or a spec file. `sizes` and `sample_time` override the spec's own."""
     return parse(*source_of(spec), sizes, sample_time)
-
-
-def parse(
-    text: str,
-    origin: str = "<spec>",
-    sizes: Mapping[str, int] | None = None,
-    sample_time: float | None = None,
-) -> Spec:
-    """Check a spec's text. Messages call it `origin`, whose stem is also the default name."""
-    return assemble(Document(text, origin), {} if sizes is None else sizes, sample_time)

@@ -17,14 +17,21 @@ from rnngen.spec.parameters import read_parameters
 from rnngen.spec.scope import Scope
 
 
-def assemble(document: Document, overrides: Mapping[str, int], sample_time: float | None) -> Spec:
+def parse(
+    text: str,
+    origin: str = "<spec>",
+    sizes: Mapping[str, int] | None = None,
+    sample_time: float | None = None,
+) -> Spec:
+    """Check a spec's text. Messages call it `origin`, whose stem is also the default name."""
+    document = Document(text, origin)
     name = _name(document)
     description = _setting(document, "description", "", "text in quotes")
     physical = _setting(document, "physical", False, "true or false")
     scope = Scope(_sample_time(document, sample_time))
     expander = Expander(scope, document)
     read_functions(document, scope)
-    sizes = read_numbers(document, overrides, expander)
+    sizes = read_numbers(document, {} if sizes is None else sizes, expander)
     parameters = read_parameters(document, expander)
     system = EquationSystem(document, expander, _substeps(document, expander))
     return Spec(

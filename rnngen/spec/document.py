@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rnngen.errors import SpecError
-from rnngen.spec.mistakes import Mistake, brief, listing, suggestion
+from rnngen.spec.mistakes import Mistake, brief, require_known
 from rnngen.spec.source import check_length, plain
 
 FORMAT = 1
@@ -179,6 +179,4 @@ def _check_top_level(key: str, value: object) -> None:
         raise Mistake(f"'{key}' must be a table: write [{key}], then one `name = value` a line.")
     if key not in _TABLES + _SETTINGS:
         kind, known = ("table", _TABLES) if isinstance(value, dict) else ("key", _SETTINGS)
-        raise Mistake(
-            f"unknown {kind} '{brief(key)}'. {suggestion(key, known, f'The {kind}s are: {listing(known)}.')}"
-        )
+        require_known([key], known, kind)

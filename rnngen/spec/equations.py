@@ -9,7 +9,7 @@ from rnngen.spec.declarations import Entry, entries, read_shapes
 from rnngen.spec.deferred import DeferredExpr, Definition, SignalRef, apply
 from rnngen.spec.document import Document
 from rnngen.spec.expand import Expander
-from rnngen.spec.graph import Cycle, operands_of, topological_order
+from rnngen.spec.graph import Cycle, reached, topological_order
 from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
 from rnngen.spec.model import Call, Equation, Expr, Memory, Name, Number, Shape, Taps, Target
 from rnngen.spec.scope import NO_SAMPLE_TIME, next_of, rate_of, target_of
@@ -208,15 +208,13 @@ class EquationSystem:
 
     def _live_signals(self) -> tuple[set[str], dict[str, int]]:
         """The equations that outputs and losses need, and how far back each signal is read."""
-        values, live, depths = self._values, set(self.outputs), dict[str, int]()
-        pending = [*(values[name] for name in self.outputs), *self.losses.values()]
-        while pending:
-            for value in topological_order([pending.pop()], operands_of):
-                if isinstance(value, Taps):
-                    depths[value.name] = max(value.last, depths.get(value.name, 0))
-                if isinstance(value, Name | Taps) and value.name in values and value.name not in live:
-                    live.add(value.name)
-                    pending.append(values[value.name])
+        live, depths = set(self.outputs), dict[str, int]()
+        roots = [*(self._values[name] for name in self.outputs), *self.losses.values()]
+        for value in reached(roots, self._values):
+            if isinstance(value, Taps):
+                depths[value.name] = max(value.last, depths.get(value.name, 0))
+            if isinstance(value, Name | Taps):
+                live.add(value.name)
         return live, depths
 
     def _memories(self, depths: Mapping[str, int]) -> tuple[Memory, ...]:

@@ -4,7 +4,7 @@ Only the forms handled here are part of the language.
 """
 
 import ast
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
@@ -19,14 +19,6 @@ from rnngen.spec.scope import Function, Scope, next_of, rate_of, target_of
 # Loop indices and function arguments.
 Bindings = Mapping[str, Term]
 
-_OPERATORS: dict[type, Callable[..., Expr]] = {
-    ast.Mult: partial(algebra.call, "mul"),
-    ast.Div: partial(algebra.call, "div"),
-    ast.Pow: partial(algebra.call, "pow"),
-    ast.FloorDiv: partial(algebra.call, "floordiv"),
-    ast.Mod: partial(algebra.call, "mod"),
-    ast.MatMult: algebra.product,
-}
 # The primitive, whether the sides swap, and whether the branches swap.
 _COMPARISONS = {
     ast.Lt: ("if_lt", False, False),
@@ -85,13 +77,13 @@ class Expander:
         return algebra.count(self.read(value, bound), what)
 
     def term(self, tree: ast.expr, bound: Bindings) -> Term:
-        self.scope.budget.spend()
         self._descend()
         term = self._term(tree, bound)
         self._nesting -= 1
         return term
 
     def _descend(self) -> None:
+        self.scope.budget.spend()
         self._nesting += 1
         if self._nesting > limits.NESTING:
             raise Mistake(
@@ -112,8 +104,8 @@ class Expander:
                 )
             case ast.BinOp(op=ast.MatMult()) if links := precedence.chain(tree):
                 return self._chain(links, bound)
-            case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
-                build = _OPERATORS[type(operator)]
+            case ast.BinOp(left=left, op=operator, right=right) if type(operator) in syntax.OPERATORS:
+                build = syntax.OPERATORS[type(operator)]
                 return apply(build, self.term(left, bound), self.term(right, bound), tree=tree)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return _primitive("neg", self.term(operand, bound), tree=tree)
@@ -243,7 +235,6 @@ class Expander:
         return bool(outcome.value)
 
     def _choose(self, test: ast.expr, yes: Term, no: Term, bound: Bindings) -> Term:
-        self.scope.budget.spend()
         self._descend()
         match test:
             case ast.UnaryOp(op=ast.Not(), operand=operand):

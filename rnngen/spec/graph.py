@@ -1,9 +1,9 @@
 """Walks graphs of any depth without recursion."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from rnngen.spec.model import Call, Concat, Expr, Product, Reshape, Select, Sum, Transpose
+from rnngen.spec.model import Call, Concat, Expr, Name, Product, Reshape, Select, Sum, Taps, Transpose
 
 Node = TypeVar("Node", bound=Hashable)
 
@@ -34,6 +34,14 @@ def topological_order(roots: Iterable[Node], needs: Callable[[Node], Iterable[No
             if path:
                 done[path.popitem()[0]] = None
     return list(done)
+
+
+def reached(roots: Iterable[Expr], equations: Mapping[str, Expr]) -> Iterator[Expr]:
+    """All that `roots` depend on, at once or through delays."""
+    unseen, pending = dict(equations), list(roots)
+    while pending:
+        yield from (nodes := topological_order(pending, operands_of))
+        pending = [unseen.pop(x.name) for x in nodes if isinstance(x, Name | Taps) and x.name in unseen]
 
 
 def operands_of(value: Expr) -> tuple[Expr, ...]:

@@ -1,6 +1,6 @@
 """What is wrong with a spec, in words. A `Location` adds where."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from rnngen.errors import SpecError, printable
@@ -32,6 +32,13 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
     nearest = [name for name in by_lower_case if sorted(name) == sorted(typed)]
     nearest = nearest or get_close_matches(typed, by_lower_case, n=1)
     return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else otherwise
+
+
+def require_known(keys: Iterable[str], known: Sequence[str], kind: str = "key") -> None:
+    for key in keys:
+        if key not in known:
+            fix = suggestion(key, known, f"The {kind}s are: {listing(known)}.")
+            raise Mistake(f"unknown {kind} '{brief(key)}'. {fix}")
 
 
 def describe(shape: Shape) -> str:

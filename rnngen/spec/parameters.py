@@ -1,7 +1,6 @@
 """Reads each parameter's shape, initial values and bounds from [parameters]."""
 
 import math
-from collections.abc import Sequence
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -9,7 +8,7 @@ from rnngen.spec import algebra, limits
 from rnngen.spec.declarations import Entry, entries
 from rnngen.spec.document import Document
 from rnngen.spec.expand import Expander
-from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
+from rnngen.spec.mistakes import Mistake, describe, require_known
 from rnngen.spec.model import Name, Number, Parameter, Shape
 
 _DEFAULT_SPREAD = 0.2
@@ -26,7 +25,7 @@ def read_parameters(document: Document, expander: Expander) -> tuple[Parameter, 
     for entry in entries(document, "parameters", expander):
         with entry.location:
             options = entry.value if isinstance(entry.value, dict) else {"shape": entry.value}
-            _check_keys(options, ("shape", "init", "min", "max", "fixed", "stage"))
+            require_known(options, ("shape", "init", "min", "max", "fixed", "stage"))
             shape = _shape(options.get("shape", _shape_of(options.get("init"))), entry, expander)
             weights = limits.within(weights + math.prod(shape), limits.WEIGHTS, "the number of weights")
             expander.scope.declare(entry.name, entry.location)
@@ -39,13 +38,6 @@ def read_parameters(document: Document, expander: Expander) -> tuple[Parameter, 
         value = Name(parameter.shape, parameter.name) if parameter.size else Number(parameter.shape, 0.0)
         expander.scope.values[parameter.name] = value
     return tuple(parameters)
-
-
-def _check_keys(table: dict[str, Any], known: Sequence[str]) -> None:
-    for key in table:
-        if key not in known:
-            fix = suggestion(key, known, f"The keys are: {listing(known)}.")
-            raise Mistake(f"unknown key '{brief(key)}'. {fix}")
 
 
 def _shape_of(init: Any) -> list[int] | None:
@@ -99,7 +91,7 @@ def _initial(init: Any, shape: Shape, entry: Entry, expander: Expander) -> tuple
         raise Mistake(
             'initial values are uniform. For a standard deviation s, write uniform = "sqrt(3) * s".'
         )
-    _check_keys(form, ("center", "identity", "uniform"))
+    require_known(form, ("center", "identity", "uniform"))
     if isinstance(form.get("uniform"), list):
         return _between(form, entry, expander)
     word = init.partition("(")[0] if isinstance(init, str) else ""

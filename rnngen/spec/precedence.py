@@ -4,10 +4,9 @@ import ast
 from collections.abc import Sequence
 from functools import reduce
 
-from rnngen.spec import algebra
 from rnngen.spec.mistakes import Mistake
 from rnngen.spec.model import Expr, Number
-from rnngen.spec.syntax import quote
+from rnngen.spec.syntax import OPERATORS, quote
 
 _LONGEST = 300
 
@@ -30,7 +29,7 @@ def chain(tree: ast.BinOp) -> list[ast.BinOp]:
 def operate_or_advise(links: Sequence[ast.BinOp], link: ast.BinOp, left: Expr, right: Expr) -> Expr:
     """One operation of the chain. If the shapes do not fit, missing brackets are the likely cause."""
     try:
-        return _operate(link, left, right)
+        return OPERATORS[type(link.op)](left, right)
     except Mistake as mistake:
         if not str(mistake).startswith("shape mismatch"):
             raise
@@ -51,8 +50,8 @@ def note(links: Sequence[ast.BinOp], results: Sequence[Expr], factors: Sequence[
             return None
         try:
             for later, factor in zip(links[split + 1 :], factors[split + 1 :], strict=True):
-                right = _operate(later, right, factor)
-            other = _operate(link, left, right)
+                right = OPERATORS[type(later.op)](right, factor)
+            other = OPERATORS[type(link.op)](left, right)
         except Mistake:
             continue
         # One number in every element is as good as a scalar.
@@ -62,12 +61,6 @@ def note(links: Sequence[ast.BinOp], results: Sequence[Expr], factors: Sequence[
         if len(other.shape) < 2 or len(results[-1].shape) == 2:
             return f"{_question(links, split)} Write the brackets of the one that you mean."
     return None
-
-
-def _operate(link: ast.BinOp, left: Expr, right: Expr) -> Expr:
-    if isinstance(link.op, ast.MatMult):
-        return algebra.product(left, right)
-    return algebra.call("mul" if isinstance(link.op, ast.Mult) else "div", left, right)
 
 
 def _question(links: Sequence[ast.BinOp], split: int) -> str:

@@ -4,11 +4,22 @@ import ast
 import keyword
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rnngen.spec import algebra, library, limits
 from rnngen.spec.mistakes import Mistake, brief
+from rnngen.spec.model import Expr
 
+OPERATORS: dict[type, Callable[..., Expr]] = {
+    ast.Mult: partial(algebra.call, "mul"),
+    ast.Div: partial(algebra.call, "div"),
+    ast.Pow: partial(algebra.call, "pow"),
+    ast.FloorDiv: partial(algebra.call, "floordiv"),
+    ast.Mod: partial(algebra.call, "mod"),
+    ast.MatMult: algebra.product,
+}
 # What a formula copied from a paper holds. `·` and `×` are left out: they may mean `*` or `@`.
 _TYPESET = str.maketrans(
     {"−": "-", "–": "-", "∗": "*", "⊙": "*", "∘": "*", "≤": "<=", "≥": ">=", "≠": "!=", "\u200b": ""}

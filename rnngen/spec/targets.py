@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from rnngen.spec.graph import operands_of, topological_order
-from rnngen.spec.model import Expr, Name, Spec, Taps, Target
+from rnngen.spec.graph import reached
+from rnngen.spec.model import Expr, Spec, Target
 
 
 def outputs_read_targets(spec: Spec) -> bool:
@@ -17,11 +17,6 @@ def reads_targets(spec: Spec) -> bool:
 
 
 def _depends_on_target(spec: Spec, losses: Iterable[Expr]) -> bool:
-    unseen = {equation.name: equation.value for equation in spec.equations}
-    pending = [*losses, *(unseen.pop(name) for name in spec.outputs)]
-    while pending:
-        nodes = topological_order(pending, operands_of)
-        if any(isinstance(node, Target) for node in nodes):
-            return True
-        pending = [unseen.pop(x.name) for x in nodes if isinstance(x, Name | Taps) and x.name in unseen]
-    return False
+    values = {equation.name: equation.value for equation in spec.equations}
+    roots = [*losses, *(values[name] for name in spec.outputs)]
+    return any(isinstance(node, Target) for node in reached(roots, values))
