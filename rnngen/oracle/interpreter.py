@@ -66,10 +66,6 @@ class Interpreter:
         values = list(self._past.values())
         return _concat(values) if values else HyperDual(np.zeros((1, 1, 1, 0), self._dtype))
 
-    def state(self) -> Array:
-        """The values of the flat state: one row, or one for each sequence."""
-        return self.carried().x[0, :, 0]
-
     def _loss(self, name: str, weight: Array) -> HyperDual:
         multiply = PRIMITIVES["mul"]
         if name in self._spec.losses:

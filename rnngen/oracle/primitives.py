@@ -32,11 +32,6 @@ def _softplus(x: Array) -> Taylor:
     return np.logaddexp(0, x), slope, slope * _logistic(-x)
 
 
-def _exp(x: Array) -> Taylor:
-    value = np.exp(x)
-    return value, value, value
-
-
 def _sqrt(x: Array) -> Taylor:
     value = np.sqrt(x)
     return value, 0.5 / value, -0.25 / (x * value)
@@ -86,7 +81,7 @@ PRIMITIVES: Mapping[str, Callable[..., HyperDual]] = {
     "tanh": _unary(_tanh),
     "sigmoid": _unary(_sigmoid),
     "softplus": _unary(_softplus),
-    "exp": _unary(_exp),
+    "exp": _unary(lambda x: (np.exp(x),) * 3),
     "log": _unary(lambda x: (np.log(x), 1 / x, -1 / (x * x))),
     "sqrt": _unary(_sqrt),
     "sin": _unary(lambda x: (np.sin(x), np.cos(x), -np.sin(x))),

@@ -1,6 +1,6 @@
 """The reference outputs, loss and derivatives of a spec on given data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -70,8 +70,7 @@ class Problem:
         self.size = spec.n_weights + (self._state.size if train_state else 0)
 
     def simulate(self, w: ArrayLike) -> Simulation:
-        result = self._sweep(HyperDual(self._rows("w", w)))
-        return Simulation(result.outputs, result.state, result.value)
+        return self._sweep(HyperDual(self._rows("w", w)))
 
     def differentiate(self, w: ArrayLike, v: ArrayLike, directions: ArrayLike | None = None) -> Derivatives:
         """Every derivative at `w`, with products taken along `v`.
@@ -80,23 +79,18 @@ class Problem:
         cost in proportion to the count. The default is the identity.
         """
         w, v = self._rows("w", w), self._rows("v", v)
-        given = None if directions is None else self._rows("directions", directions)
-        count = self.size if given is None else len(given)
+        rows = (
+            np.eye(self.size, dtype=w.dtype) if directions is None else self._rows("directions", directions)
+        )
         chunk = max(1, _CHUNK_ELEMENTS // max(1, self.size))
-        results = []
-        for start in range(0, count, chunk):
-            if given is None:
-                rows = np.eye(min(chunk, count - start), self.size, start, self._dtype)
-            else:
-                rows = given[start : start + chunk]
-            results.append(self._sweep(HyperDual(w, rows, v)))
+        results = [self._sweep(HyperDual(w, rows[n : n + chunk], v)) for n in range(0, len(rows), chunk)]
         if not results:
             return self._sweep(HyperDual(w))
-        joined = {
+        joined: dict[str, Any] = {
             name: np.concatenate([getattr(result, name) for result in results], axis=-1)
             for name in ("gradient", "hvp", "gnvp", "jacobian")
         }
-        return Derivatives(results[0].outputs, results[0].state, results[0].value, **joined)
+        return replace(results[0], **joined)
 
     def _sweep(self, w: HyperDual) -> Derivatives:
         """One pass over the data. The parts of `w` are (directions, size)."""
@@ -120,7 +114,7 @@ class Problem:
                     for accumulated, part in ((gradient, loss.a), (hvp, loss.ab)):
                         if part is not None:
                             accumulated += part.sum(axis=(1, 2, 3))
-                final[group] = interpreter.state()
+                final[group] = interpreter.carried().x[0, :, 0]
             root = np.sqrt(self._weight)
             jacobian = times(jacobian, root[..., None]).reshape(outputs.size, count)
             gnvp = times(along_v, root).ravel() @ jacobian

@@ -30,7 +30,7 @@ class Recursion:
                 else np.broadcast_to(z.a, (n, *z.x.shape[1:])).reshape(n, -1).T
             )
 
-        self.state = interpreter.state()[0]
+        self.state = interpreter.carried().x[0, 0, 0]
         self.slopes = slope(interpreter.carried())
         return outputs.x.ravel(), slope(outputs), slope(loss)[0]
 
