@@ -29,13 +29,19 @@ def checked_path(path: PathLike) -> Path:
 
 
 @contextmanager
+def attempt_to(verb: str, path: PathLike) -> Iterator[None]:
+    """Turns the system's errors into one that says what could not be done to which file."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"cannot {verb} {path}: {error.strerror or error}") from error
+
+
+@contextmanager
 def opened(path: PathLike) -> Iterator[io.BufferedReader]:
     """Opens a file for reading, with a buffer so large that a peek shows the encoding."""
-    try:
-        with open(checked_path(path), "rb", buffering=1 << 16) as stream:
-            yield cast(io.BufferedReader, stream)
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+    with attempt_to("read", path), open(checked_path(path), "rb", buffering=1 << 16) as stream:
+        yield cast(io.BufferedReader, stream)
 
 
 @contextmanager
@@ -43,7 +49,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A stream whose content replaces `path` if the block ends without an error."""
     path = checked_path(path)
     target = Path(os.path.realpath(path))
-    try:
+    with attempt_to("write", path):
         if path.is_char_device() or path.is_fifo():
             with open(path, "wb") as stream:
                 yield stream
@@ -63,8 +69,6 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 # Only with a folder's descriptor does Python follow the link. An absolute path ignores it.
                 os.link(f"{_OPEN_FILES}/{stream.fileno()}", draft, src_dir_fd=stream.fileno())
             draft.replace(target)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 @contextmanager
@@ -124,12 +128,10 @@ def write_together(texts: Mapping[Path, str]) -> None:
 def require_generated(path: Path, mark: str, kind: str) -> None:
     """Refuses a path whose file does not open with `mark`: somebody may have written it by hand."""
     path = checked_path(path)
-    try:
+    with attempt_to("write", path):
         if not path.exists():
             return
         with path.open("rb") as stream:
             opening = stream.read(200)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
     if opening and mark.encode() not in opening:
         raise FileError(f"{path} exists, and is not {kind}. Move it, or choose another name or folder.")

@@ -14,6 +14,7 @@ import argparse
 import re
 from pathlib import Path
 
+import rnngen
 from rnngen.cli.options import given
 from rnngen.errors import OptionError
 from rnngen.learning.defaults import ONLINE, P_PER_Q, TRAINED_Q
@@ -59,12 +60,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rnngen.model import load
-
     options = given(arguments, (*_LEARNING, "factored", "staggered"))
     if options and not arguments.learn:
         raise OptionError(f"--{next(iter(options))} sets up a learner: add --learn ekf or --learn rtrl")
-    model, u = load(arguments.model), None
+    model, u = rnngen.load(arguments.model), None
     if arguments.data is not None:
         from rnngen.data import read_records
 

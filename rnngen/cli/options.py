@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnngen import spec as specs
-from rnngen.errors import FileError, OptionError, printable
+from rnngen.errors import OptionError, printable
+from rnngen.files import attempt_to
 from rnngen.spec.model import Spec
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ def add_spec(parser: argparse.ArgumentParser, others: str = "") -> None:
     add("--sample-time", metavar="DT", type=float, help="time between samples, for der(x) equations")
 
 
-def add_dtype(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dtype", choices=("float64", "float32"), default="float64", help="default: float64")
+def add_dtype(parser: argparse.ArgumentParser, default: str | None = "float64") -> None:
+    parser.add_argument("--dtype", choices=("float64", "float32"), default=default, help="default: float64")
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -98,7 +99,7 @@ def check_destinations(destinations: Mapping[str, str | None], sources: Iterable
         if os.path.basename(name) in ("", "-") or os.path.isdir(name):
             raise OptionError(f"{flag} needs the name of a file, not {name!r}")
         path = Path(os.path.realpath(name))
-        try:
+        with attempt_to("write", name):
             if Path(name).is_char_device() or Path(name).is_fifo():
                 continue
             for other, role in taken:
@@ -106,8 +107,6 @@ def check_destinations(destinations: Mapping[str, str | None], sources: Iterable
                     raise OptionError(f"{flag} would overwrite {name}, {role}. Choose another name.")
             # Missing folders are made on writing, so the nearest one that exists decides.
             tempfile.TemporaryFile(dir=next(folder for folder in path.parents if folder.exists())).close()
-        except OSError as error:
-            raise FileError(f"cannot write {name}: {error.strerror or error}") from error
         taken.append((path, f"the file for {flag}"))
 
 
