@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from rnngen.codegen.variant import TEMPLATES
+from rnngen.codegen.render import environment
 from rnngen.model import Model
 from rnngen.report import figures, tables
 from rnngen.report.correlation import autocorrelation, cross_correlation
@@ -25,14 +24,8 @@ def render(
     with figures.style(), np.errstate(all="ignore"):
         sections = [_section(model, *subject) for subject in subjects[:_MOST_SECTIONS]]
         curve = history and figures.learning_curve(history)
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("report.html.j2").render(
+    templates = environment().overlay(autoescape=True, keep_trailing_newline=False)
+    page = templates.get_template("report.html.j2").render(
         model=model,
         colours=figures.COLOURS,
         description=tables.description(model),

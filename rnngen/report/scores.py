@@ -76,14 +76,9 @@ class Comparison:
         return Scores(rmse, nrmse)
 
 
-def usual_init(samples: int) -> int:
-    """50, or a tenth of a short record."""
-    return min(_USUAL_INIT, samples // 10)
-
-
 def inits_for(records: Sequence[Record], init: int | None) -> list[int]:
-    """How many first outputs set each record's state. One too short for `init` gets the usual number."""
-    return [usual_init(len(r.u)) if init is None or init >= len(r.u) else init for r in records]
+    """How many first outputs set each record's state: `init` if it fits, or else a tenth, up to 50."""
+    return [min(_USUAL_INIT, len(r.u) // 10) if init is None or init >= len(r.u) else init for r in records]
 
 
 def require_samples_after(init: int, records: Sequence[Record]) -> None:
