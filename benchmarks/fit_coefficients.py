@@ -1,6 +1,6 @@
 """Fit the constants of the vector maths.
 
-Takes nothing; writes templates/maths/float64.j2 and float32.j2 and prints each fit's relative error.
+It writes templates/maths/float64.j2 and float32.j2, and prints each fit's relative error.
 """
 
 import argparse
@@ -22,7 +22,7 @@ def fit_rational(
 ) -> tuple[list[float], list[float], float]:
     """Fit (1 + p1 x + ...) / (1 + q1 x + ...) to the target, near-minimax in relative error.
 
-    Gives p, q and the error. Lawson's reweighting drives least squares towards minimax. The coefficients
+    Returns p, q and the error. Lawson's reweighting drives least squares towards minimax. The coefficients
     are rounded to the dtype one at a time, so that those still free make up for the rounding.
     """
     points = [low + (high - low) * (1 - mp.cospi((i + mpf(0.5)) / NODES)) / 2 for i in range(NODES)]

@@ -28,7 +28,7 @@ def fastest(call, seconds=0.03):
 
 
 def ours(nh, dtype, method, path):
-    """Writes the case for the peers. Gives the weights, and seconds per sample for each way to run it."""
+    """Writes the case for the peers, and measures seconds per sample for each way that rnngen runs it."""
     import rnngen
 
     net = rnngen.compile("grnn", sizes={"nh": nh}, dtype=dtype)

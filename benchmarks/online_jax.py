@@ -1,4 +1,4 @@
-"""The learners of benchmarks/online.py as jitted JAX scans. Takes a folder of cases; prints their times.
+"""Times the learners of benchmarks/online.py as jitted JAX scans, on a folder of cases.
 
 The recursion is written by hand for the GRNN, which is faster than JAX's own forward mode, and leaves out
 the columns that are always zero.

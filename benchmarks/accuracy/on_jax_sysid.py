@@ -1,4 +1,4 @@
-"""`statespace` in jax-sysid. Takes the data and the first weights; writes its error and its time."""
+"""Trains `statespace` in jax-sysid from given weights, and records its error and its time."""
 
 import json
 import sys

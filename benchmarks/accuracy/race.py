@@ -1,4 +1,4 @@
-"""Takes a row; gives jax-sysid's training error and time, and the time that rnngen needs for that error."""
+"""Measures how long rnngen needs to reach the training error that jax-sysid ends with."""
 
 import json
 import os

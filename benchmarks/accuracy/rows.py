@@ -1,4 +1,4 @@
-"""Takes the data folder; gives the rows to run, and each plant's records."""
+"""The accuracy benchmark's rows, and each plant's training and test records."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

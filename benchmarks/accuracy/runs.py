@@ -1,4 +1,4 @@
-"""Takes a row and seeds; gives each seed's time and test errors."""
+"""Times a row's fit from each seed, and scores it on the test records."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

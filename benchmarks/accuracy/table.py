@@ -1,4 +1,4 @@
-"""Takes the stored results; gives each row's verdict, and the Markdown tables."""
+"""Judges each row's stored results, and lays them out as Markdown tables."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Takes a seed, or a case as text, and gives cases and the numbers to run them on."""
+"""Draws or parses the cases to time, and makes the numbers to run them on."""
 
 import math
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """Each cell as a person would write it for speed, once, over an array namespace `xp` that every peer has.
 
-A writer takes the namespace, the parameters and the sizes, and gives a `Cell`. Nothing here reads a spec's
+A writer builds a `Cell` from the namespace, the parameters and the sizes. Nothing here reads a spec's
 equations, so agreement with rnngen is an independent check.
 """
 

@@ -1,4 +1,4 @@
-"""Takes a problem and the workers, and gives one record per form: its time, or why it has none."""
+"""Times every player's forms of one problem, and records why any could not be timed."""
 
 import math
 from collections.abc import Mapping, Sequence

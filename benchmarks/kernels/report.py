@@ -1,4 +1,4 @@
-"""Takes a run's results and gives its scores: as lines of text, Markdown tables and a chart."""
+"""Scores a run, as lines of text, Markdown tables and a chart."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

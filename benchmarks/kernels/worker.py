@@ -48,7 +48,7 @@ class Worker:
     def prepare(
         self, problem: Problem, kernels: Collection[str], seconds: float, all_forms: bool
     ) -> list[dict[str, Any]]:
-        """Builds each form and calls it once. Gives its `numbers`, why it was `skipped`, or its `error`."""
+        """Builds each form and calls it once, to record its `numbers`, `error`, or why it was `skipped`."""
         move_to(self.all_cores)
         self.forms.clear()
         self.rows = len(problem.weights)
