@@ -6,8 +6,10 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.loss import is_reservoir
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
+from rnngen.runtime.weights import free_weights, per_weight
 from rnngen.spec.graph import operands_of, topological_order
 from rnngen.spec.model import Call, Expr, Name, Spec, Target
 from rnngen.system import LARGEST, Scaling
@@ -78,23 +80,19 @@ def _judges_by_difference(spec: Spec) -> bool:
 
 def _reach(network: Network) -> Array:
     """Each output's lower and upper limit: where it stays put however large the random weights grow."""
-    parameters, random = network.spec.parameters, np.random.default_rng(0)
-    sizes = [p.size for p in parameters]
-    moves = np.repeat([p.spread > 0 and not p.fixed for p in parameters], sizes)
-    lower, upper = (np.repeat([getattr(p, side) for p in parameters], sizes) for side in ("lower", "upper"))
-    start, extremes = network.init(0), []
-    for size in (30.0, 3000.0):
-        outputs = np.concatenate(
-            [
-                network.simulate(
-                    np.clip(start + size * moves * random.normal(size=len(start)), lower, upper),
-                    random.normal(size=(_PROBE_STEPS, network.n_inputs)),
-                )
-                for _ in range(_PROBES)
-            ]
-        )
-        extremes.append(np.array([np.fmin.reduce(outputs), np.fmax.reduce(outputs)], np.float64))
-    near, far = extremes
+    spec, random, start = network.spec, np.random.default_rng(0), network.init(0)
+    drawn = np.flatnonzero(free_weights(spec) | (not is_reservoir(spec)))
+    moves = (free_weights(spec) & (per_weight(spec, "spread") > 0))[drawn]
+    lower, upper = (per_weight(spec, side)[drawn] for side in ("lower", "upper"))
+
+    def extremes(size: float) -> Array:
+        w, outputs = start.copy(), []
+        for _ in range(_PROBES):
+            w[drawn] = np.clip(start[drawn] + size * moves * random.normal(size=len(drawn)), lower, upper)
+            outputs.extend(network.simulate(w, random.normal(size=(_PROBE_STEPS, network.n_inputs))))
+        return np.array([np.fmin.reduce(outputs), np.fmax.reduce(outputs)], np.float64)
+
+    near, far = extremes(30.0), extremes(3000.0)
     with np.errstate(invalid="ignore"):
         stays = (np.abs(far - near) <= 0.02 * np.maximum(np.abs(near), 1)) & (near[1] > near[0])
     # A limit that only the largest weights approach shows best in the wider probe.
