@@ -33,9 +33,8 @@ class ScaledLearner:
         # Logistic outputs lie between 0 and 1.
         self._place = (0.5, 0.4) if _ends_in_logistic(learner.net.spec) else (0.0, 0.8)
         self._skipped: list[int] = []  # outputs whose last target was skipped
-        self._fallback_weights = saved.get(
-            "anchor", np.empty(0)
-        )  # the weights to fall back on, if there are any
+        self._fallback_weights = saved.get("anchor", np.empty(0))  # empty if there are none
+        self._last_key = "last" if self.series else "held"
         self._restore(saved)
 
     def run(self, rows: Array) -> Array:
@@ -152,7 +151,7 @@ class ScaledLearner:
 
     def to_arrays(self) -> dict[str, Array]:
         """The scaling, as the constructor takes it."""
-        saved = self.u.to_arrays("u", "last" if self.series else "held") | self.y.to_arrays("y")
+        saved = self.u.to_arrays("u", self._last_key) | self.y.to_arrays("y")
         return saved | {"skipped": np.array(self._skipped, float), "anchor": self._fallback_weights}
 
     def checkpoint(self) -> dict[str, Array]:
@@ -175,15 +174,12 @@ class ScaledLearner:
             self.roll_back(now)
 
     def _restore(self, saved: Mapping[str, Array]) -> None:
-        u = RunningScaler.from_arrays(
-            saved, self.learner.net.n_inputs, "u", "last" if self.series else "held"
-        )
-        y = RunningScaler.from_arrays(saved, self.learner.net.n_outputs, "y")
-        u.place = y.place = self._place
-        self.u, self.y = u, y
+        self.u = RunningScaler.from_arrays(saved, self.learner.net.n_inputs, "u", self._last_key)
+        self.y = RunningScaler.from_arrays(saved, self.learner.net.n_outputs, "y")
+        self.u.place = self.y.place = self._place
         self._skipped = [*map(int, saved.get("skipped", ()))]
         middle, unit = self._scaling()
-        self._safe = middle + np.outer([-_REACH, _REACH], np.abs(unit)) if y.trained else None
+        self._safe = middle + np.outer([-_REACH, _REACH], np.abs(unit)) if self.y.trained else None
 
     def _inputs(self, signals: RunningScaler, rows: Array) -> Array:
         filled = signals.hold(rows)[:-1] if self.series else signals.hold(rows[:, : self.nu])[1:]

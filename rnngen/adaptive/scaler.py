@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rnngen.runtime.arrays import Array
 from rnngen.sampling.gaps import forward_fill
@@ -24,17 +23,9 @@ class RunningScaler:
     fixed: Array | None = None  # rows of middles and of units
     place: tuple[float, float] = (0.0, 1.0)  # the centre and the half-width that a range is scaled to
 
-    @classmethod
-    def start(cls, width: int) -> RunningScaler:
-        return cls(np.full((2, width), np.nan), np.full(width, np.nan))
-
-    def fix(self, offset: ArrayLike, scale: ArrayLike) -> None:
-        self.fixed = np.empty(self.bounds.shape)
-        self.fixed[0], self.fixed[1] = offset, scale
-
     def move(self, shift: Array | float, zoom: float) -> None:
         middle, unit = self.scaling()
-        self.fix(middle + shift, unit * zoom)
+        self.fixed = np.array([middle + shift, unit * zoom])
 
     @property
     def trained(self) -> bool:
@@ -91,10 +82,9 @@ class RunningScaler:
     @classmethod
     def from_arrays(cls, saved: Mapping[str, Array], width: int, name: str, last: str = "") -> RunningScaler:
         """Signals that a file has no range for are not scaled."""
-        blank = cls.start(width)
-        signals = cls(
-            saved.get(name, blank.bounds).reshape(2, width), saved.get(last, blank.last).reshape(width)
-        )
+        bounds = saved.get(name, np.full((2, width), np.nan)).reshape(2, width)
+        signals = cls(bounds, saved.get(last, np.full(width, np.nan)).reshape(width))
         if f"{name}_fixed" in saved or name not in saved:
-            signals.fix(*saved.get(f"{name}_fixed", (0, 1)))
+            signals.fixed = np.empty(bounds.shape)
+            signals.fixed[0], signals.fixed[1] = saved.get(f"{name}_fixed", (0, 1))
         return signals

@@ -13,7 +13,6 @@ import numpy as np
 from rnngen.adaptive.gate import OutlierGate
 from rnngen.adaptive.naming import Names, names_for
 from rnngen.adaptive.scaled import ScaledLearner
-from rnngen.adaptive.scaler import RunningScaler
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
 from rnngen.labels import Placeholders, by_name, placeholders
@@ -78,20 +77,18 @@ def adapt(
     else:
         options = with_defaults(net.spec, defaults.untrained(method, free, ranged), options)
     learner = online(net, trained.w if trained else net.init(seed), method, **options)
-    u, y = RunningScaler.start(net.n_inputs), RunningScaler.start(net.n_outputs)
+    saved = {"last" if series else "held": np.full(net.n_inputs, np.nan)}
     if trained:
         learner.state = trained.state
-        for signals, scaling in ((u, trained.input_scaling), (y, trained.output_scaling)):
-            signals.fix(scaling.offset, scaling.scale)
+        for name, scaling in (("u", trained.input_scaling), ("y", trained.output_scaling)):
             if np.any(scaling.offset != 0) or np.any(scaling.scale != 1):
                 # The scaling stands for the range of the data that it was trained on.
-                signals.bounds = scaling.offset + np.outer([-2, 2], np.abs(scaling.scale))
-    elif not ranged:
-        u.fix(0, 1)
-        y.fix(0, 1)
-    saved = u.to_arrays("u", "last" if series else "held") | y.to_arrays("y")
-    if y.trained and not tuned:  # Whoever sets the gains is told of divergence instead.
-        saved["anchor"] = learner.w
+                saved[name] = scaling.offset + np.outer([-2, 2], np.abs(scaling.scale))
+                saved[f"{name}_fixed"] = np.array([scaling.offset, scaling.scale])
+        if "y" in saved and not tuned:  # Whoever sets the gains is told of divergence instead.
+            saved["anchor"] = learner.w
+    elif ranged:
+        saved |= {"u": np.full((2, net.n_inputs), np.nan), "y": np.full((2, net.n_outputs), np.nan)}
     tracker = Tracker(learner, saved, _TrackerNotes(float(wild), net.spec.sample_time))
     if trained:
         tracker.input_names = None if series else trained.input_names

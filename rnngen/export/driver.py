@@ -11,7 +11,7 @@ from rnngen.export.drift import measure_drift
 from rnngen.export.learning import Learning
 from rnngen.export.names import check_name
 from rnngen.export.reference import STEPS, Reference
-from rnngen.export.report import Drift, Report, costs
+from rnngen.export.report import Report, costs
 from rnngen.export.source import MARK, Sources
 from rnngen.labels import by_name
 from rnngen.learning.probe import probe
@@ -50,18 +50,23 @@ def export(
         files.require_generated(folder / f"{name}{end}", MARK, "an export")
 
     given = None if u is None else _typical_inputs(model, u)
-    inputs = probe(model, STEPS, given)
     learning = None if learn is None else Learning(model, real, learn, options, given)
     sources = Sources(model, real, jacobians, learning)
-    reference = Reference(model, real, inputs, sources.reads_targets, jacobians, learning)
-    texts = sources.texts(name, _TEMPLATES, reference=reference)
+    texts = sources.texts(name, _TEMPLATES, reference=Reference(sources, probe(model, STEPS, given)))
     needs = costs(sources, name)
 
     notes = [learning.description] if learning else []
     if drift_steps is None:
         affordable = _DRIFT_OPERATIONS // max(sum(needs.operations.values()), 1)
         drift_steps = max(min(_DRIFT_STEPS, affordable), _FEWEST_DRIFT_STEPS)
-    drift = _drift(model, drift_steps, given, notes) if real == "float32" and drift_steps else None
+    drift = None
+    if real == "float32" and drift_steps:
+        try:
+            drift = measure_drift(model, model.input_scaling.to_physical(probe(model, drift_steps, given)))
+        except BuildError as error:
+            notes.append(f"the drift from float64 was not measured: {str(error).splitlines()[0]}")
+    if drift and drift.steps < drift_steps:
+        notes.append(f"on the test inputs, the model itself diverges after {drift.steps:,} steps")
 
     paths = {folder / file: text for file, text in texts.items()}
     files.write_together(paths)
@@ -74,14 +79,3 @@ def _typical_inputs(model: System, u: Any) -> Array:
     if not len(inputs.rows):
         raise DataError("u has no samples")
     return model.input_scaling.to_inner(inputs.rows)
-
-
-def _drift(model: System, steps: int, given: Array | None, notes: list[str]) -> Drift | None:
-    try:
-        drift = measure_drift(model, model.input_scaling.to_physical(probe(model, steps, given)))
-    except BuildError as error:
-        notes.append(f"the drift from float64 was not measured: {str(error).splitlines()[0]}")
-        return None
-    if drift.steps < steps:
-        notes.append(f"on the test inputs, the model itself diverges after {drift.steps:,} steps")
-    return drift

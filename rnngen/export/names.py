@@ -21,11 +21,9 @@ def check_name(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
         raise OptionError(f"the name must be a letter, then up to 63 letters, digits and _, not {name!r}")
     if name.lower() in _HEADERS.split():
-        raise _refusal(name, f"{name}.h would hide the system's header of that name")
-    if name.lower().endswith(_SELFTEST):
-        raise _refusal(name, f"{name}.c would be the self-test of {name[: -len(_SELFTEST)]}")
-    return name
-
-
-def _refusal(name: str, cause: str) -> OptionError:
-    return OptionError(f"the name {name} cannot be used, because {cause}. Try {name}_model.")
+        cause = f"{name}.h would hide the system's header of that name"
+    elif name.lower().endswith(_SELFTEST):
+        cause = f"{name}.c would be the self-test of {name[: -len(_SELFTEST)]}"
+    else:
+        return name
+    raise OptionError(f"the name {name} cannot be used, because {cause}. Try {name}_model.")

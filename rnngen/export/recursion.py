@@ -14,21 +14,15 @@ from rnngen.oracle.hyperdual import HyperDual
 from rnngen.oracle.interpreter import Interpreter
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import free_weights, per_weight
-from rnngen.spec.model import Spec
 from rnngen.system import System
 
 _MOST_WEIGHTS = 1500
 
 
-def _suits_oracle(spec: Spec, settings: Settings) -> bool:
-    plan = settings.plan(spec, "float64")
-    special = plan.adaptation or plan.second_order or (plan.method == "ekf" and spec.losses)
-    return not special and spec.n_weights <= _MOST_WEIGHTS
-
-
 def learned_outputs(model: System, settings: Settings, u: Array, y: Array) -> Array:
-    spec, options = model.spec, settings.options
-    if not _suits_oracle(spec, settings):
+    spec, options, plan = model.spec, settings.options, settings.plan(model.spec, "float64")
+    special = plan.adaptation or plan.second_order or (plan.method == "ekf" and spec.losses)
+    if special or spec.n_weights > _MOST_WEIGHTS:
         learner = Learner(model.network, model.w, settings)
         learner.state = model.state
         return learner.run(u, y[: len(u)])
@@ -37,8 +31,9 @@ def learned_outputs(model: System, settings: Settings, u: Array, y: Array) -> Ar
     w, directions = model.w.copy(), np.eye(spec.n_weights)[free][:, None, None]
     state, outputs = HyperDual(model.state[None, None, None]), []
     covariance = np.diag(options["p"][free]) if settings.method == "ekf" else None
-    staggered = settings.plan(spec, "float64").covariance == "staggered"
-    shares = cycle(len(directions) * np.eye(len(directions)) if staggered else np.ones(1))
+    shares = cycle(
+        len(directions) * np.eye(len(directions)) if plan.covariance == "staggered" else np.ones(1)
+    )
 
     def slopes(z: HyperDual) -> Array:
         return np.broadcast_to(0.0 if z.a is None else z.a, (len(directions), *z.x.shape[1:]))[:, 0, 0].T

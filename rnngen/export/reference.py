@@ -15,12 +15,12 @@ from rnngen.codegen.weights import constant_array
 from rnngen.errors import DataError
 from rnngen.export.learning import Learning
 from rnngen.export.recursion import learned_outputs
-from rnngen.export.source import FAINT
+from rnngen.export.source import Sources
 from rnngen.oracle import Problem
 from rnngen.oracle.interpreter import step_jacobian
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
-from rnngen.system import System
+from rnngen.system import Scaling, System
 
 STEPS, _LEARNING_STEPS, _FREE_STEPS = 80, 32, 8
 _TRIALS, _MARGIN = 2, 100
@@ -40,12 +40,11 @@ class Check:
 class Reference:
     """`u` is in the network's units. `checks` and `signals` are in physical units."""
 
-    def __init__(
-        self, model: System, dtype: str, u: Array, targets: bool, jacobians: bool, learning: Learning | None
-    ) -> None:
+    def __init__(self, sources: Sources, u: Array) -> None:
+        model, dtype, learning = sources.model, sources.dtype, sources.learning
         self._model, self._dtype, self._epsilon = model, dtype, float(np.finfo(dtype).eps)
-        self._faint = FAINT[dtype, model.spec.physical]
-        self._u, inputs = self._rounded(u, model.input_scaling.to_physical, model.input_scaling.to_inner)
+        self._faint = sources.faint
+        self._u, inputs = self._rounded(u, model.input_scaling)
         self.checks = {"step": self._outputs("step", _simulate)}
         steps = self.checks["step"].rows
         self._u = self._u[:steps]
@@ -56,30 +55,28 @@ class Reference:
             self.checks["history"] = self._outputs(
                 "history", lambda m, u: _simulate(replace(m, state=m.state + moved), u)
             )
-        if targets or learning:
+        if sources.reads_targets or learning:
             y, physical = self._targets()
             self.signals.append(constant_array("targets", physical, dtype))
-        if targets:
+        if sources.reads_targets:
             self.checks["measured"] = self._outputs("measured", lambda m, u: _simulate(m, u, y))
         if learning:
             self._learn(learning, y)
-        if jacobians:
+        if sources.jacobians:
             self._jacobians()
 
-    def _rounded(
-        self, inner: Array, to_physical: Callable[[Array], Array], to_inner: Callable[[Array], Array]
-    ) -> tuple[Array, Array]:
+    def _rounded(self, inner: Array, scaling: Scaling) -> tuple[Array, Array]:
         """The signal as the C will get it: in the network's units, and in physical units."""
         with np.errstate(over="ignore"):
-            physical = to_physical(inner).astype(self._dtype).astype(np.float64)
-        return to_inner(physical), physical
+            physical = scaling.to_physical(inner).astype(self._dtype).astype(np.float64)
+        return scaling.to_inner(physical), physical
 
     def _targets(self) -> tuple[Array, Array]:
         """Near the outputs, with a few missing."""
-        y, scaling = _simulate(self._model, self._u), self._model.output_scaling
+        y = _simulate(self._model, self._u)
         y = y + (0.3 * np.abs(y).max(axis=0) + y.std(axis=0)) * np.cos(np.arange(len(y)) / 5)[:, None]
         y.flat[6::11] = np.nan
-        return self._rounded(y, scaling.to_physical, scaling.to_inner)
+        return self._rounded(y, self._model.output_scaling)
 
     def _nearby(self) -> Iterator[tuple[System, Array]]:
         """The model and the inputs in float64: first as they are, then moved by a rounding."""

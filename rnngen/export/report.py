@@ -6,18 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rnngen.codegen.products import TURN
 from rnngen.codegen.target import padded
+from rnngen.export.source import Sources
 from rnngen.ir.node import Node, Op
 from rnngen.runtime.arrays import Array
 from rnngen.spec.primitives import PRIMITIVES, Cost
-
-if TYPE_CHECKING:
-    from rnngen.export.source import Sources
 
 _FUNCTIONS = [name for name, primitive in PRIMITIVES.items() if primitive.cost > Cost.CHEAP]
 # Saved registers and spills, of all the functions under one call.

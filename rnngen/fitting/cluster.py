@@ -52,10 +52,10 @@ class DaskExecutor(Executor):
         return self._no_workers
 
 
-def dask_executor_of(executor: Any) -> DaskExecutor | None:
-    """For a Dask client, or what its `get_executor` gave."""
+def adapted(executor: Any) -> Any:
+    """A DaskExecutor for a Dask client, or for what its `get_executor` gave. Any other stays as it is."""
     if (distributed := sys.modules.get("distributed")) is None:
-        return None
+        return executor
     if isinstance(executor, distributed.cfexecutor.ClientExecutor):
         return DaskExecutor(executor._client, executor._kwargs)
-    return DaskExecutor(executor, {}) if isinstance(executor, distributed.Client) else None
+    return DaskExecutor(executor, {}) if isinstance(executor, distributed.Client) else executor

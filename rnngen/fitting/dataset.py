@@ -42,10 +42,6 @@ class Dataset:
     def split(self, rows: Array) -> list[Array]:
         return [rows[record] for record in self.records]
 
-    def reordered(self, inputs: list[int], outputs: list[int]) -> Dataset:
-        u, y, weight = self.u.take(inputs, 1), self.y.take(outputs, 1), self.weight.take(outputs, 1)
-        return replace(self, u=u, y=y, weight=weight)
-
     def scaled(self, inputs: Scaling, outputs: Scaling, dtype: np.dtype[Any]) -> Dataset:
         form = "one" if len(self.lengths) == 1 else "list"
         u, y = (
@@ -71,8 +67,8 @@ class Measurements:
     u: Sequences
     y: Sequences
     weight: Any
-    input_names: tuple[str, ...] | None
-    output_names: tuple[str, ...] | None
+    input_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
     sample_time: float | None = None
     timed: Record | None = None  # one that shows the data's own sample time
     stamps_declined: bool = False
@@ -145,7 +141,8 @@ def in_order(
         names.append(own and tuple(own[n] for n in orders[-1]))
     if all(each == sorted(each) for each in orders):
         return given, raw
-    return replace(given, input_names=names[0], output_names=names[1]), raw.reordered(*orders)
+    u, y, weight = raw.u.take(orders[0], 1), raw.y.take(orders[1], 1), raw.weight.take(orders[1], 1)
+    return replace(given, input_names=names[0], output_names=names[1]), Dataset(u, y, weight, raw.lengths)
 
 
 def _records(
@@ -201,22 +198,18 @@ def _from_labelled(u: Any, y: Any, weight: Any, earlier: Model | None, time: Any
     given = _from_arrays(by_name(u, inputs, "u"), by_name(y, outputs, "y"), weight)
     nu, ny = given.widths
     # A dict's matrix is several columns under one label, which then names none of them.
-    input_names = inputs if len(inputs) == nu else placeholders("u", nu)
-    output_names = outputs if len(outputs) == ny else placeholders("y", ny)
+    input_names, output_names = inputs if len(inputs) == nu else None, outputs if len(outputs) == ny else None
+    labels = input_names or placeholders("u", nu), output_names or placeholders("y", ny)
     count = len(given.y.lengths)
     frames = [x if isinstance(x, list | tuple) and len(x) == count else [x] * count for x in (u, y)]
     if any(is_frame(part[0]) for part in frames) and given.u.lengths == given.y.lengths:
         ends, records = np.cumsum(given.y.lengths)[:-1], []
         parts = zip(np.split(given.u.rows, ends), np.split(given.y.rows, ends), *frames, strict=True)
         for u_rows, y_rows, *pair in parts:
-            source = Record(u_rows, y_rows, None, input_names, output_names, None, "the DataFrame")
-            records += frame_records(source, [*map(Frame.of, pair, (input_names, output_names))], time)
+            source = Record(u_rows, y_rows, None, *labels, None, "the DataFrame")
+            records += frame_records(source, [*map(Frame.of, pair, labels)], time)
         given = _from_records(records, weight)
-    return replace(
-        given,
-        input_names=inputs if len(inputs) == nu else None,
-        output_names=outputs if len(outputs) == ny else None,
-    )
+    return replace(given, input_names=input_names, output_names=output_names)
 
 
 def _from_arrays(u: Any, y: Any, weight: Any) -> Measurements:
@@ -228,7 +221,7 @@ def _from_arrays(u: Any, y: Any, weight: Any) -> Measurements:
     for name, rows in (("y", targets.rows), ("u", inputs.rows)):
         if rows.shape[1] > len(rows) and (name == "y" or len(rows) != len(targets.rows)):
             raise DataError(f"{name} has shape {rows.shape}, but needs a row for each sample: transpose it")
-    return Measurements(inputs, targets, weight, None, None)
+    return Measurements(inputs, targets, weight)
 
 
 def _sequences(values: Any, name: str) -> Sequences:

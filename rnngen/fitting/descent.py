@@ -82,10 +82,9 @@ def descend(
     if reason := budget.exhausted:
         return replace(point, reason=reason)
     spec = plan.network.spec
-    if not noise:
-        noise = _noise(plan, loss, point, phase)
+    noise = noise or _noise(plan, loss, point, phase)
     objective, l2 = _penalised(plan, loss, goal or loss, point, phase, noise)
-    history: list[tuple[float, float]] = []
+    history = list(point.history)
     accepted: list[float] = []
     patience = 8 if plan.method == "adam" else max(plan.phase_iterations // 4, 3)
     level = _PHYSICAL_PLATEAU if spec.physical else _PLATEAU
@@ -119,16 +118,7 @@ def descend(
         diagnose=False,
         **settings,
     )
-    return Iterate(
-        result.x,
-        point.center,
-        True,
-        noise,
-        l2,
-        result.reason.value,
-        result.resume,
-        (*point.history, *history),
-    )
+    return Iterate(result.x, point.center, True, noise, l2, result.reason.value, result.resume, (*history,))
 
 
 def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: Phase) -> float:
@@ -151,11 +141,8 @@ def _penalised(
     spec, options = plan.network.spec, plan.options
     states = np.zeros(len(point.x) - spec.n_weights)
     if options.l2 is None:
-        l2 = (
-            (_LINEAR_STRENGTH if plan.is_linear(phase) else phase.strength)
-            * noise
-            * bool(plan.penalised.any())
-        )
+        strength = _LINEAR_STRENGTH if plan.is_linear(phase) else phase.strength
+        l2 = strength * noise * bool(plan.penalised.any())
         weights, center = l2 * plan.penalised, point.center
     else:
         l2, weights, center = options.l2, np.full(spec.n_weights, options.l2), np.zeros(spec.n_weights)

@@ -13,21 +13,19 @@ import numpy as np
 
 from rnngen.errors import DataError, OptionError, ReportedWarning, warn
 from rnngen.fitting.dataset import Measurements, in_order, read_measurements
-from rnngen.fitting.descent import Iterate
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.networks import doubled_networks, networks_for, sample_time_for, state_size
-from rnngen.fitting.order import with_enough_states
+from rnngen.fitting.networks import networks_for, sample_time_for
+from rnngen.fitting.order import state_size, with_enough_states
 from rnngen.fitting.plan import FitPlan, Options, checked_options, make_plans
 from rnngen.fitting.refit import prior_of, refit, with_states
 from rnngen.fitting.runner import task_runner
 from rnngen.fitting.scaling import balanced, choose_scalings
 from rnngen.fitting.search import Search, SearchResult
-from rnngen.fitting.selection import ModelSelection
 from rnngen.fitting.uncertainty import standard_errors
 from rnngen.model import Model, Training
 from rnngen.optim import options as checks
+from rnngen.runtime.arrays import Array
 from rnngen.sampling.rates import same_rate, time_option
-from rnngen.system import Scaling
 
 # Shares of the time limit at which the search ends, if it saw part or all of the data, and training ends.
 _SEARCH_ON_PART, _SEARCH_ON_ALL, _TRAINING = 0.5, 0.8, 0.96
@@ -101,7 +99,7 @@ def train(
 ) -> Model:
     """`fit`, once its data is read and its options are checked."""
     earlier = spec if isinstance(spec, Model) else None
-    searched, networks = networks_for(spec, given, sizes, given.sample_time, dtype)
+    searched, networks = networks_for(spec, given, sizes, dtype)
     raw = [given.checked(network.spec) for network in networks][0]  # noqa: RUF015  (checks them all)
     given, raw = in_order(given, raw, networks[0].spec, earlier)
     scalings = (
@@ -122,7 +120,7 @@ def train(
         search, scores = Search(scaled, excerpt_start, runner, executor), dict[FitPlan, float]()
         share = _SEARCH_ON_ALL if plans[0].excerpt is scaled else _SEARCH_ON_PART
         if not searched and (size := state_size(spec, sizes, networks[0].spec)):
-            plans[0], tried = with_enough_states(plans[0], doubled_networks(networks[0], size), search, share)
+            plans[0], tried = with_enough_states(plans[0], size, search, share)
             if len(tried) > 1:
                 searched, scores = [size], tried
         if not (results := search.run(plans, share)):
@@ -140,17 +138,30 @@ def train(
         )
 
         loss = Loss(plan.network, scaled, options.threads)
-        training = replace(
-            _training(plan, loss, point, selection, scalings[1], bounded, cut_short, given.input_names),
+        stage = plan.phases[selection.phase].stage
+        errors, warnings = _diagnosis(loss, point.x, stage, bounded, cut_short, given.input_names)
+        history, (squares, weights) = np.array(point.history).reshape(-1, 2), selection.held_squares
+        mean_square = np.average(loss.errors(point.x) ** 2, axis=0, weights=scaled.weight)
+        unit = np.abs(scalings[1].scale)
+        training = Training(
+            method=plan.method,
+            reason="interrupted" if runner.interrupt.is_set() else point.reason,
+            seed=options.seed,
+            seconds=runner.seconds,
             starts=len(runs),
+            l2=point.l2,
+            l1=options.l1,
+            history=history[:, 0],
+            validation_history=history[:, 1],
+            rmse=np.sqrt(mean_square) * unit,
+            validation_rmse=np.sqrt(squares / weights) * unit if weights.any() else None,
+            standard_errors=errors,
+            warnings=tuple(warnings),
             search=tuple(
                 ({name: each.network.spec.sizes[name] for name in searched}, score)
                 for each, score in scores.items()
             ),
-            seconds=runner.seconds,
         )
-        if runner.interrupt.is_set():
-            training = replace(training, reason="interrupted")
         w, states = loss.parts(point.x)
         return Model(
             plan.network,
@@ -192,21 +203,14 @@ def _linear_fallback(found: SearchResult, search: Search) -> SearchResult:
     return search.result_of(plan, [start[:1] for each in (*again, found) for start in each.starts])
 
 
-def _training(
-    plan: FitPlan,
-    loss: Loss,
-    point: Iterate,
-    selection: ModelSelection,
-    scaling: Scaling,
-    bounded: bool,
-    cut_short: bool,
-    names: Sequence[str] | None,
-) -> Training:
-    spec, (squares, weights) = plan.network.spec, selection.held_squares
-    errors = None
-    warnings: list[str] = []
-    if spec.physical and len(point.x) <= _MOST_STANDARD_ERRORS:
-        errors, warnings = standard_errors(loss, point.x)
+def _diagnosis(
+    loss: Loss, x: Array, stage: int, bounded: bool, cut_short: bool, names: Sequence[str] | None
+) -> tuple[Array | None, list[str]]:
+    """A physical model's standard errors, and the warnings for a fit that trained up to `stage`."""
+    spec = loss.network.spec
+    errors, warnings = (
+        standard_errors(loss, x) if spec.physical and len(x) <= _MOST_STANDARD_ERRORS else (None, [])
+    )
     if not spec.physical and (still := np.flatnonzero(np.ptp(loss.data.u, axis=0) == 0)).size:
         columns = ", ".join(names[i] if names else f"column {i}" for i in still.tolist())
         warnings.append(
@@ -214,7 +218,6 @@ def _training(
         )
     if not bounded:
         warnings.append("every model found grows without bound on new input: do not trust long simulations")
-    stage = plan.phases[selection.phase].stage
     if left := ", ".join(p.name for p in spec.parameters if p.stage > stage and p.size and not p.fixed):
         cause = (
             f"the fit ended before it reached {left}"
@@ -222,18 +225,4 @@ def _training(
             else f"training {left} gave no reliable gain"
         )
         warnings.append(f"{cause}, so they keep their initial values")
-    history = np.array(point.history).reshape(-1, 2)
-    mean_square = np.average(loss.errors(point.x) ** 2, axis=0, weights=loss.data.weight)
-    return Training(
-        method=plan.method,
-        reason=point.reason,
-        seed=plan.options.seed,
-        l2=point.l2,
-        l1=plan.options.l1,
-        history=history[:, 0],
-        validation_history=history[:, 1],
-        rmse=np.sqrt(mean_square) * np.abs(scaling.scale),
-        validation_rmse=np.sqrt(squares / weights) * np.abs(scaling.scale) if weights.any() else None,
-        standard_errors=errors,
-        warnings=tuple(warnings),
-    )
+    return errors, warnings

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,8 @@ class Loss:
         self._weight = None if (data.weight == 1).all() else self._shaped(data.weight)
         self._fed = outputs_read_targets(network.spec)
         self._anchor: tuple[bytes, Array] = b"", data.y
-        objective = self._against(self._y)
-        self._objective, self._last = objective, (b"", 0.0)
+        self._last = b"", 0.0
+        self._objective = objective = self._against(self._y)
         self.hvp, self.normal_matrix = objective.hvp, objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
         # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
@@ -98,9 +99,11 @@ class Loss:
         visited = self.states(x, stride)
         return visited[np.random.default_rng(0).permutation(len(visited))[:count]]
 
-    def minibatches(self, rng: np.random.Generator) -> Iterator[_Minibatch]:
+    def minibatches(self, rng: np.random.Generator) -> Iterator[SimpleNamespace]:
+        """Each has only `value_and_grad`, which is all that adam asks of it."""
         while True:
-            yield _Minibatch(self._windows, rng.integers(len(self._windows.firsts), size=BATCH_SIZE))
+            chosen = rng.integers(len(self._windows.firsts), size=BATCH_SIZE)
+            yield SimpleNamespace(value_and_grad=partial(self._windows.value_and_grad, chosen))
 
     @cached_property
     def _windows(self) -> _Windows:
@@ -176,17 +179,6 @@ class _Windows:
         return value, np.concatenate([gradient[:n], by_state.ravel()])
 
 
-class _Minibatch:
-    def __init__(self, windows: _Windows, chosen: Array) -> None:
-        self._windows, self._chosen = windows, chosen
-
-    def value(self, x: Array) -> float:
-        return self.value_and_grad(x)[0]
-
-    def value_and_grad(self, x: Array) -> tuple[float, Array]:
-        return self._windows.value_and_grad(self._chosen, x)
-
-
 def compile_kernels(network: Network, datasets: list[Dataset], method: str, threads: int) -> None:
     """Makes each call of training on records like these, but one sample long: the clock starts afterwards."""
     shapes = {(network.kernels.suits_batch(data.lengths), bool(np.isnan(data.y).any())) for data in datasets}
@@ -196,7 +188,7 @@ def compile_kernels(network: Network, datasets: list[Dataset], method: str, thre
     if method == "lm" or network.spec.physical:
         calls.insert(0, lambda loss, x: loss.normal_matrix(x))
     if method == "adam":
-        calls.append(lambda loss, x: next(loss.minibatches(np.random.default_rng(0))).value(x))
+        calls.append(lambda loss, x: next(loss.minibatches(np.random.default_rng(0))).value_and_grad(x))
     elif method in ("scg", "hybrid-scg", "newton-cg"):
         calls.insert(0, lambda loss, x: loss.hvp(x, x))
 

@@ -1,7 +1,7 @@
 """Builds the networks that a fit tries, and settles their sample time."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice, product
 from typing import Any
 
@@ -21,9 +21,7 @@ from rnngen.spec.targets import outputs_read_targets
 _MOST_COMBINATIONS = 256
 
 
-def networks_for(
-    source: Any, given: Measurements, sizes: Any, sample_time: float | None, dtype: Any
-) -> tuple[list[str], list[Network]]:
+def networks_for(source: Any, given: Measurements, sizes: Any, dtype: Any) -> tuple[list[str], list[Network]]:
     """The sizes that are being searched, and a network for each combination of their values."""
     precision = real_type("float64" if dtype is None else dtype)
     if isinstance(source, Model | Network | Spec):
@@ -32,7 +30,7 @@ def networks_for(
             raise OptionError(
                 f"a {type(source).__name__} has its sizes already; start from its spec to change them"
             )
-        require_sample_time(source if isinstance(source, Model) else spec, sample_time)
+        require_sample_time(source if isinstance(source, Model) else spec, given.sample_time)
         network = source.network if isinstance(source, Model) else source
         if dtype is None and isinstance(network, Network):
             return [], [network]
@@ -53,9 +51,7 @@ def networks_for(
     if not 0 < len(combinations) <= _MOST_COMBINATIONS:
         raise OptionError(f"a search needs between 1 and {_MOST_COMBINATIONS} combinations of sizes")
     choices = [sizes | dict(zip(searched, values, strict=True)) for values in combinations]
-    return list(searched), [
-        Network(_sized(text, origin, each, given.widths, sample_time), precision) for each in choices
-    ]
+    return list(searched), [Network(_sized(text, origin, each, given), precision) for each in choices]
 
 
 def sample_time_for(source: Any, timed: Record | None, given: float | None) -> float | None:
@@ -77,40 +73,11 @@ def require_sample_time(source: Model | Spec, sample_time: float | None) -> None
         raise OptionError(f"the sample time is {sample_time}, but the model was made for {before}")
 
 
-def state_size(source: Any, sizes: Any, spec: Spec) -> str | None:
-    """The size that counts a built-in's states, unless the caller has set it. A file's sizes are its own."""
-    if not (isinstance(source, str) and source in specs.builtin_names()):
-        return None
-    for name, size in spec.sizes.items():
-        if (
-            size == spec.n_state
-            and name not in ("nu", "ny", *(sizes or {}))
-            and _doubled(spec, name).n_state == 2 * size
-        ):
-            return name
-    return None
-
-
-def doubled_networks(network: Network, size: str) -> Iterator[Network]:
-    while True:
-        network = Network(_doubled(network.spec, size), network.dtype)
-        yield network
-
-
-def _doubled(spec: Spec, size: str) -> Spec:
-    return specs.parse(spec.source, spec.name, {**spec.sizes, size: 2 * spec.sizes[size]}, spec.sample_time)
-
-
-def _sized(
-    text: str, origin: str, sizes: dict[str, int], widths: tuple[int, int], sample_time: float | None
-) -> Spec:
-    declared = Document(text, origin).root.get("sizes", {})
-    sizes = {
-        name: width for name, width in zip(("nu", "ny"), widths, strict=True) if name in declared
-    } | sizes
-    spec = specs.parse(text, origin, sizes, sample_time)
-    if widths[0] or sizes.get("nu") != 0 or spec.physical or outputs_read_targets(spec):
+def _sized(text: str, origin: str, sizes: dict[str, int], given: Measurements) -> Spec:
+    declared, (nu, ny) = Document(text, origin).root.get("sizes", {}), given.widths
+    sizes = {name: width for name, width in (("nu", nu), ("ny", ny)) if name in declared} | sizes
+    spec = specs.parse(text, origin, sizes, given.sample_time)
+    if nu or sizes.get("nu") != 0 or spec.physical or outputs_read_targets(spec):
         return spec
     # Left with no input, the spec could only repeat one trajectory. Its input becomes the series' past.
-    sizes["nu"] = widths[1]
-    return fed_with_targets(specs.parse(text, origin, sizes, sample_time)) or spec
+    return fed_with_targets(specs.parse(text, origin, sizes | {"nu": ny}, given.sample_time)) or spec

@@ -4,11 +4,12 @@ A larger network costs a compilation and a search. So one is tried only while th
 dynamics: while a linear filter of the inputs can predict them.
 """
 
-from collections.abc import Iterator
 from time import monotonic
+from typing import Any
 
 import numpy as np
 
+from rnngen import spec as specs
 from rnngen.errors import BuildError
 from rnngen.fitting.affine import regress
 from rnngen.fitting.dataset import Dataset, correlation_span
@@ -28,8 +29,21 @@ _SLOWER = 4
 _MOST_LAGS, _MOST_FILTERS, _SAMPLES_PER_FILTER, _BLOCKS = 48, 400, 10, 8
 
 
+def state_size(source: Any, sizes: Any, spec: specs.Spec) -> str | None:
+    """The size that counts a built-in's states, unless the caller has set it. A file's sizes are its own."""
+    if not (isinstance(source, str) and source in specs.builtin_names()):
+        return None
+    unset = (name for name in spec.sizes if name not in ("nu", "ny", *(sizes or {})))
+    alike = (name for name in unset if spec.sizes[name] == spec.n_state)
+    return next((name for name in alike if _doubled(spec, name).n_state == 2 * spec.n_state), None)
+
+
+def _doubled(spec: specs.Spec, size: str) -> specs.Spec:
+    return specs.parse(spec.source, spec.name, {**spec.sizes, size: 2 * spec.sizes[size]}, spec.sample_time)
+
+
 def with_enough_states(
-    plan: FitPlan, larger: Iterator[Network], search: Search, share: float
+    plan: FitPlan, size: str, search: Search, share: float
 ) -> tuple[FitPlan, dict[FitPlan, float]]:
     """The plan to go on with, and the validation error of each one tried, by `share` of the time limit."""
     runner, best, scores = search.runner, plan, dict[FitPlan, float]()
@@ -47,7 +61,8 @@ def with_enough_states(
             break
         try:
             with runner.clock_stopped():
-                if (grown := resized(plan, next(larger), search.data)) is None:
+                larger = Network(_doubled(plan.network.spec, size), plan.network.dtype)
+                if (grown := resized(plan, larger, search.data)) is None:
                     break
                 plan = grown
                 compile_kernels(plan.network, [plan.excerpt, search.data], plan.method, plan.options.threads)

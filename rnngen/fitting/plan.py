@@ -36,7 +36,6 @@ _MOST_MATRIX_SIZE, _MOST_ASKED_STARTS = 10_000, 10_000
 # A search by lm takes only as many records as have this many initial states.
 _MOST_EXCERPT_STATES = 600
 _SAMPLES_PER_WEIGHT = 25
-_POLISHING_ITERATIONS = 60
 # With more targets than this, adam needs no search for a penalty: it stops early instead.
 _PLENTY = 20_000
 _ADAM_RATES = (0.02, 0.01, 0.01, 0.005, 0.002, 0.001, 0.0003)
@@ -90,9 +89,8 @@ class FitPlan:
     network: Network
     options: Options
     method: str
-    phases: tuple[Phase, ...]
+    phases: list[Phase]
     form: AffineForm | None  # of the first stage, if that is a free linear system
-    first_stage: int
     penalised: Array  # the weights that the automatic L2 penalty covers
     excerpt: Dataset  # what the starts train on
     starts: int
@@ -101,12 +99,7 @@ class FitPlan:
     last_method: str  # for the training on all the data
 
     def is_linear(self, phase: Phase) -> bool:
-        return self.form is not None and phase.stage == self.first_stage
-
-    def for_all_data(self) -> FitPlan:
-        if self.last_method == self.method:
-            return self
-        return replace(self, method=self.last_method, phase_iterations=_POLISHING_ITERATIONS)
+        return self.form is not None and phase.stage == _stages(self.network.spec)[0]
 
     def first_phase_only(self) -> FitPlan:
         """It costs little, so it gets the most starts."""
@@ -209,18 +202,7 @@ def _plan(
     if method == "adam" and options.time_limit and starts == 1:
         iterations = last = _UNTIL_THE_LIMIT
     return FitPlan(
-        network,
-        options,
-        method,
-        tuple(phases),
-        form,
-        stages[0],
-        penalised,
-        excerpt,
-        starts,
-        iterations,
-        last,
-        last_method,
+        network, options, method, phases, form, penalised, excerpt, starts, iterations, last, last_method
     )
 
 

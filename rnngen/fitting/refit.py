@@ -21,6 +21,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.system import StatePrior
 
 _MOST_REFITTED = 6
+_POLISHING_ITERATIONS = 60
 # The expected error over the training error, beyond which a model is overfitting.
 _SAFE_RATIO = 2.0
 # A candidate is in a poor minimum if its error is this share above the lowest.
@@ -75,14 +76,14 @@ def refit(
         overfitting and plan.options.validation and len(plan.phases) > 1
     )
     to_the_end = plan.excerpt is not data or plan.is_linear(phase) or unfinished
+    if plan.last_method != plan.method:
+        plan = replace(plan, method=plan.last_method, phase_iterations=_POLISHING_ITERATIONS)
 
     def task(point: Iterate, threads: int) -> Iterate:
         limit = plan.options.max_iter
         most = plan.last_iterations / len(points) if limit is None else limit - len(point.history)
         budget = runner.budget(most, deadline)
-        return _train(
-            plan.for_all_data(), Loss(plan.network, data, threads), point, phase, to_the_end, budget
-        )
+        return _train(plan, Loss(plan.network, data, threads), point, phase, to_the_end, budget)
 
     trained = runner.run("training", [partial(task, point) for point in points])
     for group in (trained, points):

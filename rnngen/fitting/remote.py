@@ -1,7 +1,5 @@
 """Runs tasks on an executor or a Dask client, and warns of those that do not come back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -9,60 +7,35 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from rnngen.errors import warn
-from rnngen.fitting.cluster import dask_executor_of
+from rnngen.fitting.cluster import DaskExecutor, adapted
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
 
-class RemoteWorkers:
-    """Other processes, which may fail or vanish at any time."""
+class RemoteWorkers(Generic[Job, Outcome]):
+    """Other processes, which may fail or vanish at any time. A task with nothing to give returns None."""
 
     def __init__(self, executor: Any) -> None:
-        self._cluster = dask_executor_of(executor)
-        self._executor = self._cluster or executor
+        self._executor = adapted(executor)
+        self.futures: dict[Job, Future[Outcome | None]] = {}
         self._warned: set[str] = set()
 
     @contextmanager
-    def running(self, tasks: Mapping[Job, partial[Outcome | None]]) -> Iterator[Submission[Job, Outcome]]:
+    def running(self, tasks: Mapping[Job, partial[Outcome | None]]) -> Iterator[None]:
         """What is unfinished at the end is cancelled."""
-        futures: dict[Job, Future[Outcome | None]] = {}
         try:
             for job, task in tasks.items():
-                futures[job] = self._submit(task)
-            yield Submission(futures)
+                try:
+                    self.futures[job] = self._executor.submit(task.func, *task.args)
+                except Exception as error:  # A broken pool or a closed client refuses all work.
+                    self.futures[job] = Future()
+                    self.futures[job].set_exception(error)
+            yield
         finally:
-            for future in futures.values():
+            for future in self.futures.values():
                 future.cancel()
-
-    def has_no_workers(self) -> bool:
-        """Whether it is known to have no worker."""
-        return self._cluster is not None and self._cluster.has_no_workers()
-
-    def warn_of_failures(self, submission: Submission[Job, Outcome]) -> None:
-        """Warns once of each kind of trouble."""
-        failures = submission.failures()
-        if not all(future.done() for future in submission.futures.values()) and self.has_no_workers():
-            failures["no workers"] = "the cluster has no workers, so the starts run on this machine"
-        for kind, message in failures.items():
-            if kind not in self._warned:
-                self._warned.add(kind)
-                warn(message)
-
-    def _submit(self, task: partial[Outcome]) -> Future[Outcome]:
-        try:
-            future: Future[Outcome] = self._executor.submit(task.func, *task.args)
-        except Exception as error:  # A broken pool or a closed client refuses all work.
-            future = Future()
-            future.set_exception(error)
-        return future
-
-
-class Submission(Generic[Job, Outcome]):
-    """Tasks that were sent off together. One that has nothing to give has the outcome None."""
-
-    def __init__(self, futures: dict[Job, Future[Outcome | None]]) -> None:
-        self.futures = futures
+            self.futures = {}
 
     def outcome(self, job: Job) -> Outcome | None:
         future = self.futures.get(job)
@@ -73,8 +46,12 @@ class Submission(Generic[Job, Outcome]):
     def outcomes(self) -> dict[Job, Outcome]:
         return {job: outcome for job in self.futures if (outcome := self.outcome(job)) is not None}
 
-    def failures(self) -> dict[str, str]:
-        """A message for each kind of failure."""
+    def has_no_workers(self) -> bool:
+        """Whether it is known to have no worker."""
+        return isinstance(self._executor, DaskExecutor) and self._executor.has_no_workers()
+
+    def warn_of_failures(self) -> None:
+        """Warns once of each kind of trouble."""
         messages = {}
         for future in self.futures.values():
             if future.cancelled():
@@ -85,4 +62,9 @@ class Submission(Generic[Job, Outcome]):
                     "a start failed on a worker, so it is left to this machine. "
                     f"The worker's error was {kind}: {cause}"
                 )
-        return messages
+        if not all(future.done() for future in self.futures.values()) and self.has_no_workers():
+            messages["no workers"] = "the cluster has no workers, so the starts run on this machine"
+        for kind, message in messages.items():
+            if kind not in self._warned:
+                self._warned.add(kind)
+                warn(message)

@@ -1,7 +1,6 @@
 """Multi-start search: runs each plan's starts, here or on an executor, and selects among them."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
 from math import ceil, inf
@@ -12,7 +11,7 @@ import numpy as np
 
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.plan import FitPlan
-from rnngen.fitting.remote import RemoteWorkers, Submission
+from rnngen.fitting.remote import RemoteWorkers
 from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.selection import ModelSelection, StressTest, select
 from rnngen.fitting.start import Candidate, run_remotely, run_start
@@ -27,6 +26,7 @@ _REMOTE_SHARE = 0.9
 
 # A start's number, and its plan.
 _Job = tuple[int, FitPlan]
+_Workers = RemoteWorkers[_Job, list[Candidate]]
 
 
 class SearchResult(NamedTuple):
@@ -43,7 +43,7 @@ class Search:
         self, data: Dataset, warm_start: Array | None, runner: TaskRunner, executor: Executor | None
     ) -> None:
         self.data, self.runner = data, runner
-        self._warm_start, self._remote = warm_start, None if executor is None else RemoteWorkers(executor)
+        self._warm_start, self._remote = warm_start, None if executor is None else _Workers(executor)
         self._results: dict[_Job, list[Candidate]] = {}
         self._durations: dict[FitPlan, list[float]] = defaultdict(list)
 
@@ -55,9 +55,11 @@ class Search:
         jobs = [(number, plan) for plan in plans for number in range(int(min(plan.starts, most)))]
         jobs.sort(key=lambda job: job[0])
         runner, results, deadline = self.runner, self._results, self.runner.deadline_at(share)
-        iterations, seconds = iterations_of(plans[0]), deadline - monotonic()
+        remote, iterations, seconds = self._remote, iterations_of(plans[0]), deadline - monotonic()
 
         def task(job: _Job, threads: int) -> None:
+            if remote and remote.outcome(job) is not None:
+                return
             (number, plan), now = job, monotonic()
             late = deadline - now < _LATE * np.median(self._durations[plan] or [0])
             # With no time left, a start runs only if there is nothing else to return.
@@ -67,47 +69,40 @@ class Search:
             results[job] = run_start(plan, number, self._warm_start, budget, threads)
             self._durations[plan].append(monotonic() - now)
 
-        def run_here(is_back: Callable[[_Job], bool]) -> None:
-            def unless_back(job: _Job, threads: int) -> None:
-                if not is_back(job):
-                    task(job, threads)
-
-            if missing := [partial(unless_back, job) for job in jobs if job not in results]:
+        def run_here() -> None:
+            if missing := [partial(task, job) for job in jobs if job not in results]:
                 runner.run("searching", missing)
 
-        new = [job for job in jobs if job not in results]
-        if self._remote is None or runner.interrupt.is_set() or seconds <= 0:
-            run_here(lambda job: False)
+        if remote is None or runner.interrupt.is_set() or seconds <= 0:
+            run_here()
         else:
-            end = time() + _REMOTE_SHARE * seconds
+            new, end = [job for job in jobs if job not in results], time() + _REMOTE_SHARE * seconds
             tasks = {
                 job: partial(run_remotely, job[1], job[0], self._warm_start, iterations, end) for job in new
             }
-            with self._remote.running(tasks) as submission:
-                self._await(self._remote, submission, deadline)
-                results |= submission.outcomes()
+            with remote.running(tasks):
+                self._await(remote, deadline)
+                results |= remote.outcomes()
                 # The workers keep their tasks meanwhile: they may only be slow, or yet to join.
-                run_here(lambda job: submission.outcome(job) is not None)
-                results |= submission.outcomes()
+                run_here()
+                results |= remote.outcomes()
         starts: dict[FitPlan, list[list[Candidate]]] = defaultdict(list)
         for job in filter(results.get, jobs):
             starts[job[1]].append(results[job])
         return [self.result_of(plan, found) for plan, found in starts.items()]
 
-    def _await(
-        self, remote: RemoteWorkers, submission: Submission[_Job, list[Candidate]], deadline: float
-    ) -> None:
+    def _await(self, remote: _Workers, deadline: float) -> None:
         """Waits for the workers, but not so long that a silent executor leaves no time to search here."""
         runner, halfway = self.runner, (monotonic() + deadline) / 2
 
         def enough() -> bool:
-            late = monotonic() > (deadline if submission.outcomes() else halfway)
+            late = monotonic() > (deadline if remote.outcomes() else halfway)
             return late or runner.interrupt.is_set() or remote.has_no_workers()
 
-        runner.follow("searching", list(submission.futures.values()), enough)
+        runner.follow("searching", list(remote.futures.values()), enough)
         # Ctrl-C at a terminal also reaches a pool's processes, and breaks their tasks.
         if not runner.interrupt.is_set():
-            remote.warn_of_failures(submission)
+            remote.warn_of_failures()
 
     def result_of(self, plan: FitPlan, starts: list[list[Candidate]]) -> SearchResult:
         stress_test = StressTest(plan, self.data, [start[0] for start in starts])

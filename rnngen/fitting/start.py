@@ -71,11 +71,10 @@ def run_start(
         for index, phase in enumerate(plan.phases):
             if index and phase.stage > plan.phases[index - 1].stage:
                 point = _next_stage(plan, loss, point, index)
-            alone = (
-                4 if len(plan.phases) == 1 or (index == 0 and not (plan.form and plan.form.writable)) else 1
-            )
+            alone = len(plan.phases) == 1 or (index == 0 and not (plan.form and plan.form.writable))
+            iterations = plan.phase_iterations * (4 if alone else 1)
             share = min(2 / (len(plan.phases) - index + 1), 1)
-            point = descend(plan, loss, held, point, phase, plan.phase_iterations * alone, budget, share)
+            point = descend(plan, loss, held, point, phase, iterations, budget, share)
             candidates.append(_candidate(index, point, loss, held))
             if budget.exhausted or _overfits(candidates):
                 break

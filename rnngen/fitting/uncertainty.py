@@ -6,6 +6,7 @@ import numpy as np
 
 from rnngen.fitting.loss import Loss
 from rnngen.runtime.arrays import Array
+from rnngen.runtime.weights import per_weight
 from rnngen.spec.model import Spec
 
 # In J^T J scaled to a unit diagonal, smaller eigenvalues are rounding.
@@ -65,6 +66,5 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
 
 
 def _names(spec: Spec, positions: Array) -> str:
-    owners = np.searchsorted(np.cumsum([p.size for p in spec.parameters]), positions, side="right")
-    names = [spec.parameters[i].name for i in np.unique(owners) if i < len(spec.parameters)]
+    names = list(dict.fromkeys(per_weight(spec, "name")[positions[positions < spec.n_weights]]))
     return ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)

@@ -81,11 +81,9 @@ class Learner:
 
     @state.setter
     def state(self, state: ArrayLike) -> None:
-        net = self.net
+        checked = arrays.finite_states(state, 1, self.net.n_state, self.net.dtype)[0]
         with self._lock:
-            self.native.fields["state"][: net.n_state] = arrays.finite_states(
-                state, 1, net.n_state, net.dtype
-            )[0]
+            self.native.fields["state"][: self.net.n_state] = checked
 
     @property
     def rate(self) -> Array:
