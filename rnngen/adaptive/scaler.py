@@ -72,7 +72,7 @@ class RunningScaler:
             result: Array = (inner.astype(np.float64, copy=False) - self.centre) * unit + middle
         return result
 
-    def to_arrays(self, name: str, last: str | None = None) -> dict[str, Array]:
+    def to_arrays(self, name: str, last: str = "") -> dict[str, Array]:
         """What a file must hold, under keys that start with `name`, and the last values under `last`."""
         arrays = {name: self.bounds}
         if self.fixed is not None:

@@ -1,7 +1,7 @@
 """Runs the optimiser on the penalised loss for one phase of training."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, inf, isfinite, nan, sqrt
 from time import monotonic
@@ -57,7 +57,7 @@ class Iterate:
     l2: float = 0.0
     reason: str = "max_iter"
     resume: dict[str, float] = field(default_factory=dict)
-    history: tuple[tuple[float, float], ...] = ()  # training and validation error
+    history: Sequence[tuple[float, float]] = ()  # training and validation error
 
 
 def error_of(loss: Loss, x: Array) -> float:
@@ -118,7 +118,7 @@ def descend(
         diagnose=False,
         **settings,
     )
-    return Iterate(result.x, point.center, True, noise, l2, result.reason.value, result.resume, (*history,))
+    return Iterate(result.x, point.center, True, noise, l2, result.reason.value, result.resume, history)
 
 
 def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: Phase) -> float:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from itertools import product
 from types import SimpleNamespace
 from typing import Any
@@ -38,13 +39,20 @@ class Loss:
         self._u, self._y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
         self._weight = None if (data.weight == 1).all() else self._shaped(data.weight)
         self._fed = outputs_read_targets(network.spec)
-        self._anchor: tuple[bytes, Array] = b"", data.y
+        # Two, since lm comes back to its point between trials.
+        self._outputs_at = lru_cache(2)(self._simulate)
         self._last = b"", 0.0
         self._objective = objective = self._against(self._y)
         self.hvp, self.normal_matrix = objective.hvp, objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
         # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
         self.crossed_gradient = None if self._fed or network.spec.losses else self._crossed_gradient
+
+    def reweighted(self, weight: Array) -> Loss:
+        """The loss of the same records with other sample weights. The two share their simulations."""
+        twin = Loss(self.network, replace(self.data, weight=weight), self.threads)
+        twin._outputs_at = self._outputs_at
+        return twin
 
     def value(self, x: Array) -> float:
         if self._last[0] != (key := x.tobytes()):
@@ -61,7 +69,10 @@ class Loss:
         return x[:n], x[n:].reshape(len(self.data.lengths), self.network.n_state)
 
     def outputs(self, x: Array) -> Array:
-        w, states = self.parts(x)
+        return self._outputs_at(np.asarray(x, np.float64).tobytes())
+
+    def _simulate(self, point: bytes) -> Array:
+        w, states = self.parts(np.frombuffer(point))
         outputs = self.network.simulate(
             w, self._u, states, y=self._y if self._fed else None, threads=self.threads
         )
@@ -110,9 +121,7 @@ class Loss:
         return _Windows(self)
 
     def _crossed_gradient(self, x: Array, trial: Array) -> Array:
-        if self._anchor[0] != x.tobytes():
-            self._anchor = x.tobytes(), self.outputs(x)
-        targets = (self._anchor[1] - self.errors(trial)).astype(self.network.dtype)
+        targets = (self.outputs(x) - self.errors(trial)).astype(self.network.dtype)
         if not np.isfinite(targets).all():
             return np.full(len(x), np.nan)
         return self._against(self._shaped(targets)).value_and_grad(x)[1]

@@ -163,4 +163,4 @@ def _with_weighted_heads(loss: Loss, x: Array) -> Loss:
     weight = data.weight.copy()
     for record in data.records:
         weight[record][:_WEIGHTED_HEAD] *= np.maximum(extra, 1)
-    return Loss(loss.network, replace(data, weight=weight), loss.threads)
+    return loss.reweighted(weight)

@@ -58,7 +58,7 @@ def run_start(
     """`warm_start` is a point to continue from. There is no candidate if no finite start can be found."""
     kept, withheld = splits.fold(plan.excerpt, plan.options.validation or 0.0, number)
     loss = Loss(plan.network, kept, threads)
-    held = Loss(plan.network, withheld, threads) if withheld else None
+    held = loss.reweighted(withheld.weight) if withheld else None
     random = np.random.default_rng([plan.options.seed, number])
     candidates: list[Candidate] = []
     # minimize raises DataError at a point where the loss or its gradient is not finite.

@@ -1,7 +1,5 @@
 """The standard errors of fitted weights, with warnings of those that the data cannot identify."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from rnngen.fitting.loss import Loss
@@ -34,9 +32,7 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
     correlation = np.clip(correlation, 0, 1 - 2 / (counts + 1))
     variance = rms**2 * data.weight.sum(axis=0) / np.maximum(counts - len(free) / len(counts), 1)
     variance *= (1 + correlation) / (1 - correlation)
-    information = loss.normal_matrix(x)
-    weighted = Loss(loss.network, replace(data, weight=data.weight * variance), loss.threads)
-    scatter = weighted.normal_matrix(x)
+    information, scatter = loss.normal_matrix(x), loss.reweighted(data.weight * variance).normal_matrix(x)
     errors = np.zeros(len(x))
     if not np.isfinite([information, scatter]).all():
         errors[free] = np.inf

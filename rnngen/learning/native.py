@@ -45,7 +45,7 @@ class NativeLearner:
         offsets = weight_offsets(spec)
         self.places = np.concatenate([offsets[p.name] + np.arange(p.size) for p in spec.parameters])
         self.free = free_weights(spec)
-        self.count = int(self.free.sum())
+        self.count = spec.n_free
         self.fields["w"][self.places] = w
         self._first = first_values(spec, settings, self.plan, self.free)
         self.restart()

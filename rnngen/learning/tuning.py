@@ -27,7 +27,7 @@ def trained_options(
     if not spec.physical:
         return with_defaults(spec, defaults.trained(method, lag, max(_power(model, inputs), 1.0)), given)
     # Each weight has a unit of its own, so each is measured by its effect on the outputs.
-    unitless = defaults.physical(method, lag, free_weights(spec).sum())
+    unitless = defaults.physical(method, lag, spec.n_free)
     information = _information(model, inputs, noise)
     return with_defaults(spec, {name: value / information for name, value in unitless.items()}, given)
 
