@@ -198,7 +198,8 @@ def _from_labelled(u: Any, y: Any, weight: Any, earlier: Model | None, time: Any
     given = _from_arrays(by_name(u, inputs, "u"), by_name(y, outputs, "y"), weight)
     nu, ny = given.widths
     # A dict's matrix is several columns under one label, which then names none of them.
-    input_names, output_names = inputs if len(inputs) == nu else None, outputs if len(outputs) == ny else None
+    input_names = inputs if len(inputs) == nu else None
+    output_names = outputs if len(outputs) == ny else None
     labels = input_names or placeholders("u", nu), output_names or placeholders("y", ny)
     count = len(given.y.lengths)
     frames = [x if isinstance(x, list | tuple) and len(x) == count else [x] * count for x in (u, y)]

@@ -106,6 +106,7 @@ def descend(
     elif plan.method == "adam":
         seed = plan.options.seed + len(point.history)
         settings = {"rate": phase.rate, "steps": steps_per_sweep(len(loss.data.y)), "seed": seed}
+    later = np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights, bool))
     result = minimize(
         objective,
         point.x,
@@ -113,7 +114,7 @@ def descend(
         ceil(min(iterations, share * budget.iterations)),
         after_iteration,
         share * budget.seconds,
-        fixed=np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights)),
+        fixed=later if later.any() else None,
         # A fit judges its points by held-out error and other starts.
         diagnose=False,
         **settings,

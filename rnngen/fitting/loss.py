@@ -39,14 +39,17 @@ class Loss:
         self._u, self._y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
         self._weight = None if (data.weight == 1).all() else self._shaped(data.weight)
         self._fed = outputs_read_targets(network.spec)
-        # Two, since lm comes back to its point between trials.
-        self._outputs_at = lru_cache(2)(self._simulate)
+        simulate = partial(_simulate, network, self._u, self._y if self._fed else None, threads)
+        self._outputs_at = lru_cache(2)(simulate)  # two, since lm comes back to its point between trials
         self._last = b"", 0.0
         self._objective = objective = self._against(self._y)
         self.hvp, self.normal_matrix = objective.hvp, objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
-        # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
-        self.crossed_gradient = None if self._fed or network.spec.losses else self._crossed_gradient
+
+    @property
+    def crossed_gradient(self) -> Callable[[Array, Array], Array] | None:
+        """It swaps the targets, which must then mean nothing but what is subtracted from the outputs."""
+        return None if self._fed or self.network.spec.losses else self._crossed_gradient
 
     def reweighted(self, weight: Array) -> Loss:
         """The loss of the same records with other sample weights. The two share their simulations."""
@@ -69,15 +72,7 @@ class Loss:
         return x[:n], x[n:].reshape(len(self.data.lengths), self.network.n_state)
 
     def outputs(self, x: Array) -> Array:
-        return self._outputs_at(np.asarray(x, np.float64).tobytes())
-
-    def _simulate(self, point: bytes) -> Array:
-        w, states = self.parts(np.frombuffer(point))
-        outputs = self.network.simulate(
-            w, self._u, states, y=self._y if self._fed else None, threads=self.threads
-        )
-        rows: Array = np.concatenate(outputs) if isinstance(outputs, list) else outputs
-        return rows.reshape(self.data.y.shape)
+        return self._outputs_at(np.asarray(x, np.float64).tobytes()).reshape(self.data.y.shape)
 
     def errors(self, x: Array) -> Array:
         """Zero where a target does not count."""
@@ -136,6 +131,13 @@ class Loss:
         if min(lengths) == max(lengths):
             return rows.reshape(len(lengths), lengths[0], rows.shape[1])
         return self.data.split(rows)
+
+
+def _simulate(network: Network, u: Any, y: Any, threads: int, point: bytes) -> Array:
+    """It holds no Loss, so that one is freed at once, with its tape."""
+    w, states = np.split(np.frombuffer(point), [network.n_weights])
+    outputs = network.simulate(w, u, states.reshape(len(u), network.n_state), y=y, threads=threads)
+    return np.concatenate(outputs) if isinstance(outputs, list) else np.asarray(outputs)
 
 
 def steps_per_sweep(samples: int) -> int:
