@@ -1,7 +1,7 @@
 """Runs the optimiser on the penalised loss for one phase of training."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, inf, isfinite, nan, sqrt
 from time import monotonic
@@ -57,7 +57,7 @@ class Iterate:
     l2: float = 0.0
     reason: str = "max_iter"
     resume: dict[str, float] = field(default_factory=dict)
-    history: tuple[tuple[float, float], ...] = ()  # training and validation error
+    history: Sequence[tuple[float, float]] = ()  # training and validation error
 
 
 def error_of(loss: Loss, x: Array) -> float:
@@ -82,10 +82,9 @@ def descend(
     if reason := budget.exhausted:
         return replace(point, reason=reason)
     spec = plan.network.spec
-    if not noise:
-        noise = _noise(plan, loss, point, phase)
+    noise = noise or _noise(plan, loss, point, phase)
     objective, l2 = _penalised(plan, loss, goal or loss, point, phase, noise)
-    history: list[tuple[float, float]] = []
+    history = list(point.history)
     accepted: list[float] = []
     patience = 8 if plan.method == "adam" else max(plan.phase_iterations // 4, 3)
     level = _PHYSICAL_PLATEAU if spec.physical else _PLATEAU
@@ -107,6 +106,7 @@ def descend(
     elif plan.method == "adam":
         seed = plan.options.seed + len(point.history)
         settings = {"rate": phase.rate, "steps": steps_per_sweep(len(loss.data.y)), "seed": seed}
+    later = np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights, bool))
     result = minimize(
         objective,
         point.x,
@@ -114,21 +114,12 @@ def descend(
         ceil(min(iterations, share * budget.iterations)),
         after_iteration,
         share * budget.seconds,
-        fixed=np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights)),
+        fixed=later if later.any() else None,
         # A fit judges its points by held-out error and other starts.
         diagnose=False,
         **settings,
     )
-    return Iterate(
-        result.x,
-        point.center,
-        True,
-        noise,
-        l2,
-        result.reason.value,
-        result.resume,
-        (*point.history, *history),
-    )
+    return Iterate(result.x, point.center, True, noise, l2, result.reason.value, result.resume, history)
 
 
 def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: Phase) -> float:
@@ -151,11 +142,8 @@ def _penalised(
     spec, options = plan.network.spec, plan.options
     states = np.zeros(len(point.x) - spec.n_weights)
     if options.l2 is None:
-        l2 = (
-            (_LINEAR_STRENGTH if plan.is_linear(phase) else phase.strength)
-            * noise
-            * bool(plan.penalised.any())
-        )
+        strength = _LINEAR_STRENGTH if plan.is_linear(phase) else phase.strength
+        l2 = strength * noise * bool(plan.penalised.any())
         weights, center = l2 * plan.penalised, point.center
     else:
         l2, weights, center = options.l2, np.full(spec.n_weights, options.l2), np.zeros(spec.n_weights)

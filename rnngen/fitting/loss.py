@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from itertools import product
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -37,13 +39,23 @@ class Loss:
         self._u, self._y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
         self._weight = None if (data.weight == 1).all() else self._shaped(data.weight)
         self._fed = outputs_read_targets(network.spec)
-        self._anchor: tuple[bytes, Array] = b"", data.y
-        objective = self._against(self._y)
-        self._objective, self._last = objective, (b"", 0.0)
+        simulate = partial(_simulate, network, self._u, self._y if self._fed else None, threads)
+        self._outputs_at = lru_cache(2)(simulate)  # two, since lm comes back to its point between trials
+        self._last = b"", 0.0
+        self._objective = objective = self._against(self._y)
         self.hvp, self.normal_matrix = objective.hvp, objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
-        # It swaps the targets, which must then mean nothing but what is subtracted from the outputs.
-        self.crossed_gradient = None if self._fed or network.spec.losses else self._crossed_gradient
+
+    @property
+    def crossed_gradient(self) -> Callable[[Array, Array], Array] | None:
+        """It swaps the targets, which must then mean nothing but what is subtracted from the outputs."""
+        return None if self._fed or self.network.spec.losses else self._crossed_gradient
+
+    def reweighted(self, weight: Array) -> Loss:
+        """The loss of the same records with other sample weights. The two share their simulations."""
+        twin = Loss(self.network, replace(self.data, weight=weight), self.threads)
+        twin._outputs_at = self._outputs_at
+        return twin
 
     def value(self, x: Array) -> float:
         if self._last[0] != (key := x.tobytes()):
@@ -60,12 +72,7 @@ class Loss:
         return x[:n], x[n:].reshape(len(self.data.lengths), self.network.n_state)
 
     def outputs(self, x: Array) -> Array:
-        w, states = self.parts(x)
-        outputs = self.network.simulate(
-            w, self._u, states, y=self._y if self._fed else None, threads=self.threads
-        )
-        rows: Array = np.concatenate(outputs) if isinstance(outputs, list) else outputs
-        return rows.reshape(self.data.y.shape)
+        return self._outputs_at(np.asarray(x, np.float64).tobytes()).reshape(self.data.y.shape)
 
     def errors(self, x: Array) -> Array:
         """Zero where a target does not count."""
@@ -98,18 +105,18 @@ class Loss:
         visited = self.states(x, stride)
         return visited[np.random.default_rng(0).permutation(len(visited))[:count]]
 
-    def minibatches(self, rng: np.random.Generator) -> Iterator[_Minibatch]:
+    def minibatches(self, rng: np.random.Generator) -> Iterator[SimpleNamespace]:
+        """Each has only `value_and_grad`, which is all that adam asks of it."""
         while True:
-            yield _Minibatch(self._windows, rng.integers(len(self._windows.firsts), size=BATCH_SIZE))
+            chosen = rng.integers(len(self._windows.firsts), size=BATCH_SIZE)
+            yield SimpleNamespace(value_and_grad=partial(self._windows.value_and_grad, chosen))
 
     @cached_property
     def _windows(self) -> _Windows:
         return _Windows(self)
 
     def _crossed_gradient(self, x: Array, trial: Array) -> Array:
-        if self._anchor[0] != x.tobytes():
-            self._anchor = x.tobytes(), self.outputs(x)
-        targets = (self._anchor[1] - self.errors(trial)).astype(self.network.dtype)
+        targets = (self.outputs(x) - self.errors(trial)).astype(self.network.dtype)
         if not np.isfinite(targets).all():
             return np.full(len(x), np.nan)
         return self._against(self._shaped(targets)).value_and_grad(x)[1]
@@ -124,6 +131,13 @@ class Loss:
         if min(lengths) == max(lengths):
             return rows.reshape(len(lengths), lengths[0], rows.shape[1])
         return self.data.split(rows)
+
+
+def _simulate(network: Network, u: Any, y: Any, threads: int, point: bytes) -> Array:
+    """It holds no Loss, so that one is freed at once, with its tape."""
+    w, states = np.split(np.frombuffer(point), [network.n_weights])
+    outputs = network.simulate(w, u, states.reshape(len(u), network.n_state), y=y, threads=threads)
+    return np.concatenate(outputs) if isinstance(outputs, list) else np.asarray(outputs)
 
 
 def steps_per_sweep(samples: int) -> int:
@@ -176,17 +190,6 @@ class _Windows:
         return value, np.concatenate([gradient[:n], by_state.ravel()])
 
 
-class _Minibatch:
-    def __init__(self, windows: _Windows, chosen: Array) -> None:
-        self._windows, self._chosen = windows, chosen
-
-    def value(self, x: Array) -> float:
-        return self.value_and_grad(x)[0]
-
-    def value_and_grad(self, x: Array) -> tuple[float, Array]:
-        return self._windows.value_and_grad(self._chosen, x)
-
-
 def compile_kernels(network: Network, datasets: list[Dataset], method: str, threads: int) -> None:
     """Makes each call of training on records like these, but one sample long: the clock starts afterwards."""
     shapes = {(network.kernels.suits_batch(data.lengths), bool(np.isnan(data.y).any())) for data in datasets}
@@ -196,7 +199,7 @@ def compile_kernels(network: Network, datasets: list[Dataset], method: str, thre
     if method == "lm" or network.spec.physical:
         calls.insert(0, lambda loss, x: loss.normal_matrix(x))
     if method == "adam":
-        calls.append(lambda loss, x: next(loss.minibatches(np.random.default_rng(0))).value(x))
+        calls.append(lambda loss, x: next(loss.minibatches(np.random.default_rng(0))).value_and_grad(x))
     elif method in ("scg", "hybrid-scg", "newton-cg"):
         calls.insert(0, lambda loss, x: loss.hvp(x, x))
 

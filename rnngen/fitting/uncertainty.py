@@ -1,11 +1,10 @@
 """The standard errors of fitted weights, with warnings of those that the data cannot identify."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from rnngen.fitting.loss import Loss
 from rnngen.runtime.arrays import Array
+from rnngen.runtime.weights import per_weight
 from rnngen.spec.model import Spec
 
 # In J^T J scaled to a unit diagonal, smaller eigenvalues are rounding.
@@ -33,9 +32,7 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
     correlation = np.clip(correlation, 0, 1 - 2 / (counts + 1))
     variance = rms**2 * data.weight.sum(axis=0) / np.maximum(counts - len(free) / len(counts), 1)
     variance *= (1 + correlation) / (1 - correlation)
-    information = loss.normal_matrix(x)
-    weighted = Loss(loss.network, replace(data, weight=data.weight * variance), loss.threads)
-    scatter = weighted.normal_matrix(x)
+    information, scatter = loss.normal_matrix(x), loss.reweighted(data.weight * variance).normal_matrix(x)
     errors = np.zeros(len(x))
     if not np.isfinite([information, scatter]).all():
         errors[free] = np.inf
@@ -65,6 +62,5 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
 
 
 def _names(spec: Spec, positions: Array) -> str:
-    owners = np.searchsorted(np.cumsum([p.size for p in spec.parameters]), positions, side="right")
-    names = [spec.parameters[i].name for i in np.unique(owners) if i < len(spec.parameters)]
+    names = list(dict.fromkeys(per_weight(spec, "name")[positions[positions < spec.n_weights]]))
     return ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
