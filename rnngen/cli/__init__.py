@@ -5,7 +5,6 @@ is asked for is imported.
 """
 
 import argparse
-import ast
 import difflib
 import importlib
 import io
@@ -16,7 +15,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from rnngen.errors import Error, Warning, printable
@@ -105,7 +104,7 @@ def _run(words: Sequence[str]) -> int:
         parser.print_help(sys.stderr)
         return 2
 
-    command = importlib.import_module(f"rnngen.cli.{words[0]}")
+    command = _module(words[0])
     parser = argparse.ArgumentParser(
         f"rnngen {words[0]}", description=command.__doc__, formatter_class=_Formatter
     )
@@ -130,9 +129,12 @@ def _overview() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        module = ast.parse(Path(__file__).with_name(f"{name}.py").read_bytes())
-        commands.add_parser(name, help=(ast.get_docstring(module) or "").partition("\n")[0])
+        commands.add_parser(name, help=(_module(name).__doc__ or "").partition("\n")[0])
     return parser
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"rnngen.cli.{name}")
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:

@@ -20,22 +20,19 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import rnngen
-from rnngen.adaptive import Tracker, session
-from rnngen.adaptive.gain import Score
-from rnngen.adaptive.naming import arranged
 from rnngen.cli import options
-from rnngen.data import Record, read_records, stream_records
 from rnngen.errors import DataError, FileError, OptionError, printable, warn
-from rnngen.fitting.networks import require_sample_time, sample_time_for
 from rnngen.learning import defaults
-from rnngen.learning.learner import DivergenceError
-from rnngen.model import Model, load
-from rnngen.pictures import picture_format
 from rnngen.sampling.rates import common_rate, require_rate
 from rnngen.sampling.record import by_source, joined
 from rnngen.spec.model import Spec
+
+if TYPE_CHECKING:
+    from rnngen.adaptive.tracker import Tracker
+    from rnngen.data import Record
+    from rnngen.model import Model
 
 _RTRL, _EKF = defaults.ONLINE["rtrl"], defaults.ONLINE["ekf"]
 _BY_PARAMETER = {
@@ -91,6 +88,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rnngen.adaptive import session
+    from rnngen.adaptive.gain import Score
+    from rnngen.learning.learner import DivergenceError
+
     _check_destinations(arguments)
     source = _source(arguments)
     resumed = _resumed(arguments, source) if arguments.resume else None
@@ -98,8 +99,7 @@ def run(arguments: argparse.Namespace) -> int:
     records = _records(arguments, getattr(resumed or source, "time_step", None))
     if (first := next(records, None)) is None:
         raise DataError("standard input holds no samples.")
-    start = arguments.spec if isinstance(source, Spec) else source
-    sample_time = (resumed and resumed.sample_time) or sample_time_for(start, first, arguments.sample_time)
+    sample_time = _sample_time(arguments, resumed, source, first)
     tracker = resumed or _started(arguments, source, first, sample_time)
     tracker.sample_time = sample_time = sample_time or tracker.sample_time
     if tracker.time_step is None:
@@ -145,6 +145,9 @@ def _source(arguments: argparse.Namespace) -> Spec | Model:
         raise OptionError(f"name the network, and a saved learner as --resume {arguments.spec}")
     if not options.is_model(arguments.spec):
         return options.load_spec(arguments)
+    from rnngen.fitting.networks import require_sample_time
+    from rnngen.model import load
+
     if arguments.sizes or arguments.dtype or arguments.no_scale or arguments.seed is not None:
         raise OptionError("a model has its sizes, dtype, weights and scaling: leave out those options")
     model = load(arguments.spec)
@@ -165,8 +168,22 @@ def _choose_columns(arguments: argparse.Namespace, resumed: Tracker | None, sour
             arguments.outputs = [*named.output_names]
 
 
+def _sample_time(
+    arguments: argparse.Namespace, resumed: Tracker | None, source: Spec | Model, first: Record
+) -> float | None:
+    from rnngen.fitting.networks import sample_time_for
+
+    if resumed and resumed.sample_time:
+        return resumed.sample_time
+    return sample_time_for(
+        arguments.spec if isinstance(source, Spec) else source, first, arguments.sample_time
+    )
+
+
 def _arranged(record: Record, tracker: Tracker) -> Record:
     """The record with its columns in the tracker's order. Another rate than the tracker's is refused."""
+    from rnngen.adaptive.naming import arranged
+
     require_rate(record, tracker.expected_step, "the learner")
     if (record.input_names, record.output_names) == (tracker.input_names or (), tracker.output_names):
         return record
@@ -186,6 +203,8 @@ def _entry(text: str) -> tuple[str, float]:
 
 def _check_destinations(arguments: argparse.Namespace) -> None:
     if arguments.plot:
+        from rnngen.pictures import picture_format
+
         picture_format(arguments.plot)
     sources = [arguments.spec, *arguments.data]
     results = {
@@ -202,6 +221,8 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
 
 
 def _records(arguments: argparse.Namespace, time_step: float | None) -> Iterator[Record]:
+    from rnngen.data import read_records, stream_records
+
     if not arguments.data and sys.stdin.isatty():
         raise OptionError("give a data file, or pipe a table to standard input")
     columns, reading = (arguments.inputs, arguments.outputs), options.reading(arguments, time_step)
@@ -221,6 +242,8 @@ def _records(arguments: argparse.Namespace, time_step: float | None) -> Iterator
 def _started(
     arguments: argparse.Namespace, source: Spec | Model, record: Record, sample_time: float | None
 ) -> Tracker:
+    import rnngen
+
     nu, ny = len(record.input_names), len(record.output_names)
     start: rnngen.Network | Model
     if isinstance(source, Spec):
@@ -238,6 +261,8 @@ def _started(
 
 
 def _resumed(arguments: argparse.Namespace, source: Spec | Model) -> Tracker:
+    from rnngen.adaptive import Tracker
+
     for name in options.given(arguments, (*_OPTIONS, "dtype", "no_scale")):
         raise OptionError(f"--resume keeps the saved settings: leave out --{name.replace('_', '-')}")
     tracker = Tracker.load(arguments.resume)

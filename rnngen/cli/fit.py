@@ -20,19 +20,16 @@ import warnings
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rnngen
 from rnngen.cli import options
-from rnngen.cli.cluster import dask_executor
-from rnngen.data import Record, read_records
 from rnngen.errors import FileError, ReportedWarning, warn
 from rnngen.optim.driver import METHODS
 from rnngen.optim.options import count, number
-from rnngen.report import assess
-from rnngen.report.baseline import linear_model
-from rnngen.report.scores import conformed, require_samples_after
-from rnngen.sampling.rates import common_rate
+
+if TYPE_CHECKING:
+    from rnngen.data import Record
 
 _PASSED_ON = (
     "method", "seed", "sample_time", "dtype", "l2", "l1", "starts", "validation", "max_iter", "threads",
@@ -97,6 +94,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rnngen.cli.cluster import dask_executor
+    from rnngen.report import assess
+
     warnings.simplefilter("ignore", ReportedWarning)  # they follow the table
     sources = [arguments.spec, *arguments.data, *arguments.test]
     options.check_destinations({"-o": arguments.output, "--report": arguments.report}, sources)
@@ -164,21 +164,30 @@ def _rescue(model: rnngen.Model) -> str:
 def _records(
     arguments: argparse.Namespace, earlier: rnngen.Model | None
 ) -> tuple[list[Record], list[Record]]:
+    from rnngen.data import read_records
+    from rnngen.report.scores import conformed, require_samples_after
+    from rnngen.sampling.rates import common_rate
+
+    def first_given(*choices: Any) -> Any:
+        return next((choice for choice in choices if choice is not None), None)
+
     init = count("--init", arguments.init or 0, least=0)
-    inputs = arguments.inputs or (earlier.input_names if earlier else None)
-    outputs = arguments.outputs or (earlier.output_names if earlier else None)
-    time_step = earlier.time_step if earlier else None
-    reading = options.reading(arguments, time_step)
+    inputs = first_given(arguments.inputs, earlier and earlier.input_names)
+    outputs = first_given(arguments.outputs, earlier and earlier.output_names)
+    reading = options.reading(arguments, earlier.time_step if earlier else None)
     training = read_records(arguments.data, inputs, outputs, arguments.weight, **reading)
     first, tests = training[0], []
     if arguments.test:
-        inputs = arguments.test_inputs or inputs or first.input_names
-        outputs = arguments.test_outputs or outputs or first.output_names
-        tests = read_records(arguments.test, inputs, outputs, **reading)
+        tests = read_records(
+            arguments.test,
+            first_given(arguments.test_inputs, inputs, first.input_names),
+            first_given(arguments.test_outputs, outputs, first.output_names),
+            **reading,
+        )
     if not arguments.quiet:
         options.describe(training + tests)
     timed = common_rate(training)
-    step = timed.sample_time if timed else arguments.sample_time or time_step
+    step = first_given(timed and timed.sample_time, arguments.sample_time, earlier and earlier.time_step)
     names: dict[str, Any] = {"input_names": first.input_names, "output_names": first.output_names}
     # Under the training columns' names, the tests follow them into the model's order.
     training, tests = (
@@ -195,6 +204,8 @@ def _records(
 def _linear(
     model: rnngen.Model, training: list[Record], arguments: argparse.Namespace, reserve: float
 ) -> rnngen.Model | None:
+    from rnngen.report.baseline import linear_model
+
     limit = arguments.time_limit
     if limit is not None and model.training is not None:
         limit = min(limit - model.training.seconds, max(reserve, _LINEAR_LEFTOVER_SECONDS))

@@ -16,16 +16,19 @@ import io
 import sys
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import rnngen
 from rnngen.cli import options
-from rnngen.data import Record, read_records, write_table
 from rnngen.errors import DataError, OptionError
 from rnngen.optim.options import count
-from rnngen.report import scores, text
 from rnngen.sampling.record import by_source, joined
+
+if TYPE_CHECKING:
+    from rnngen.data import Record
+    from rnngen.report.scores import Comparison
 
 _MOST_FORECAST = 10**8
 
@@ -52,6 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rnngen.data import write_table
+    from rnngen.report import scores, text
+
     destination = None if arguments.output == "-" else arguments.output
     options.check_destinations({"-o": destination}, [arguments.model, *arguments.data])
     options.spare_other_kinds("-o", destination, options.TABLES)
@@ -102,6 +108,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _records(model: rnngen.Model, arguments: argparse.Namespace) -> list[Record]:
     """Reads DATA, which must be one source, though pauses may split it."""
+    from rnngen.data import read_records
+    from rnngen.report.scores import conformed
+
     records = read_records(
         arguments.data,
         model.input_names if arguments.inputs is None else arguments.inputs,
@@ -112,22 +121,24 @@ def _records(model: rnngen.Model, arguments: argparse.Namespace) -> list[Record]
     if (sources := len(by_source(records))) > 1:
         raise OptionError(f"predict takes one record at a time, but DATA holds {sources}")
     options.describe(records)
-    return [scores.conformed(r, model.input_names, model.output_names, model.time_step) for r in records]
+    return [conformed(record, model.input_names, model.output_names, model.time_step) for record in records]
 
 
 def _compared(
     model: rnngen.Model, records: list[Record], init: int | None, one_step: bool
-) -> tuple[scores.Comparison, Record]:
+) -> tuple[Comparison, Record]:
     """The run beside the measured outputs, and the record that links its samples to the file's rows."""
-    name, whole, inits = scores.short_name(records[0]), joined(records), scores.inits_for(records, init)
+    from rnngen.report.scores import compare, inits_for, short_name
+
+    name, whole, inits = short_name(records[0]), joined(records), inits_for(records, init)
     if not (one_step or any(inits)):
-        return scores.compare(name, model, [whole], [0]), whole
+        return compare(name, model, [whole], [0]), whole
     pieces = joined([replace(record, pause=0) for record in records])
-    estimated = scores.compare(name, model, records, inits, one_step)
+    estimated = compare(name, model, records, inits, one_step)
     if init is not None or one_step:
         return estimated, pieces
     # A record that starts as training did, or whose first outputs mislead, is better off in the saved state.
-    saved = scores.compare(name, model, [whole], [0])
+    saved = compare(name, model, [whole], [0])
     rival = replace(estimated, predicted=pieces.from_rows(whole.to_rows(saved.predicted), 0.0))
     better = np.nansum(estimated.scores.nrmse) < np.nansum(rival.scores.nrmse)
     return (estimated, pieces) if better else (saved, whole)

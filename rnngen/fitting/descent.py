@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnngen.fitting.loss import Loss, steps_per_sweep
-from rnngen.fitting.plan import FitPlan, Phase
+from rnngen.fitting.plan import FitPlan, PathStep
 from rnngen.fitting.poles import PoleBarrier
 from rnngen.optim import Penalized, Progress, minimize
 from rnngen.runtime.arrays import Array
@@ -71,7 +71,7 @@ def descend(
     loss: Loss,
     held: Loss | None,
     point: Iterate,
-    phase: Phase,
+    phase: PathStep,
     iterations: float,
     budget: TrainingBudget,
     share: float = 1.0,
@@ -122,7 +122,7 @@ def descend(
     return Iterate(result.x, point.center, True, noise, l2, result.reason.value, result.resume, history)
 
 
-def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: Phase) -> float:
+def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep) -> float:
     """The variance of white noise that would hide as much as the present errors do."""
     square, span = loss.noise(point.x)
     if plan.network.spec.physical:
@@ -136,7 +136,7 @@ def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: Phase) -> float:
 
 
 def _penalised(
-    plan: FitPlan, loss: Loss, goal: Loss, point: Iterate, phase: Phase, noise: float
+    plan: FitPlan, loss: Loss, goal: Loss, point: Iterate, phase: PathStep, noise: float
 ) -> tuple[Any, float]:
     """The objective, and its L2 weight."""
     spec, options = plan.network.spec, plan.options

@@ -76,7 +76,7 @@ def checked_options(given: Options) -> Options:
 
 
 @dataclass(frozen=True)
-class Phase:
+class PathStep:
     """One step along the regularisation path. The L2 weight is `strength` times the noise's variance."""
 
     stage: int
@@ -89,7 +89,7 @@ class FitPlan:
     network: Network
     options: Options
     method: str
-    phases: list[Phase]
+    phases: list[PathStep]
     form: AffineForm | None  # of the first stage, if that is a free linear system
     penalised: Array  # the weights that the automatic L2 penalty covers
     excerpt: Dataset  # what the starts train on
@@ -98,7 +98,7 @@ class FitPlan:
     last_iterations: float
     last_method: str  # for the training on all the data
 
-    def is_linear(self, phase: Phase) -> bool:
+    def is_linear(self, phase: PathStep) -> bool:
         return self.form is not None and phase.stage == _stages(self.network.spec)[0]
 
     def first_phase_only(self) -> FitPlan:
@@ -173,7 +173,7 @@ def _plan(
 
     # Adam's first rates would shake trained weights apart.
     rates = (0.0,) if method != "adam" else _ADAM_RATES[3:] if continued else _ADAM_RATES
-    phases = [] if continued else [Phase(stage, 1.0, rates[0]) for stage in stages[:-1]]
+    phases = [] if continued else [PathStep(stage, 1.0, rates[0]) for stage in stages[:-1]]
     only_linear = form is not None and len(stages) == 1
     stops_early = method == "adam" and np.count_nonzero(data.weight) > _PLENTY
     strengths = np.full(len(rates), _WEAKEST**2 if stops_early else 1.0)
@@ -182,7 +182,9 @@ def _plan(
         strongest = _STRONGEST if len(stages) > 1 or continued else _STRONGEST / 16
         strengths = np.geomspace(strongest, _WEAKEST, round(np.log(strongest / _WEAKEST) / np.log(4)) + 1)
     schedule = np.interp(np.linspace(0, 1, len(strengths)), np.linspace(0, 1, len(rates)), rates)
-    phases += [Phase(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
+    phases += [
+        PathStep(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)
+    ]
 
     cost = _seconds_per_iteration(network, method, excerpt)
     iterations = 12

@@ -11,7 +11,7 @@ from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
 from rnngen.fitting.loss import Loss
-from rnngen.fitting.plan import FitPlan, Phase
+from rnngen.fitting.plan import FitPlan, PathStep
 from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.selection import ModelSelection, StressTest, ranking
 from rnngen.fitting.start import first_states
@@ -122,7 +122,7 @@ def with_states(loss: Loss, w: Array, default: Array, prior: StatePrior | None) 
 
 
 def _train(
-    plan: FitPlan, loss: Loss, point: Iterate, phase: Phase, to_the_end: bool, budget: TrainingBudget
+    plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, to_the_end: bool, budget: TrainingBudget
 ) -> Iterate:
     """Rounds of iterations. The penalties follow the error down from one round to the next."""
     with np.errstate(all="ignore"), suppress(DataError):

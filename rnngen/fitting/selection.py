@@ -12,12 +12,9 @@ import numpy as np
 
 from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.loss import is_reservoir
 from rnngen.fitting.plan import FitPlan
 from rnngen.fitting.start import Candidate
 from rnngen.runtime.arrays import Array
-from rnngen.spec.graph import operands_of, topological_order
-from rnngen.spec.model import Name, Spec
 from rnngen.spec.targets import outputs_read_targets
 
 _SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
@@ -65,13 +62,9 @@ class StressTest:
         self._limit = _DIVERGED * reach
         # Free runs of a series part ways even when all are right, and physical models share their form.
         self._compares = network.n_inputs > 0 and bool(plan.penalised.any())
-        # No read-out can make a reservoir blow up, and simulating it again would cost more than training.
-        self._needless = is_reservoir(network.spec) and not _state_is_trained(network.spec)
 
     def response(self, x: Array) -> Response | None:
         """None if the model blows up."""
-        if self._needless:
-            return _NO_RESPONSE
         *near, usual, harsh = outputs = self._outputs(x)
         if not all((np.abs(y - self._middle) < self._limit).all() for y in outputs):
             return None
@@ -83,17 +76,6 @@ class StressTest:
         n = self._network.n_weights
         w, state = x[:n], x[n : n + self._network.n_state]
         return [self._network.simulate(w, u, state).astype(np.float64) for u in self._inputs]
-
-
-def _state_is_trained(spec: Spec) -> bool:
-    """Whether a free parameter reaches the state."""
-    trained = {p.name for p in spec.parameters if not p.fixed}
-    for equation in spec.equations:
-        if trained & {
-            x.name for x in topological_order([equation.value], operands_of) if isinstance(x, Name)
-        }:
-            trained.add(equation.name)
-    return any(memory.name in trained for memory in spec.memories)
 
 
 @dataclass(frozen=True, eq=False)
