@@ -645,8 +645,8 @@ enum {
     TANGENT_SCRATCH = 0,
     V_B_column_1_offset = ROOM(5),
     V_A_offset = V_B_column_1_offset + ROOM(5),
-    tangent_A_offset = V_A_offset + ROOM(5 * PAD(5)),
-    TANGENT_SHARED = tangent_A_offset + ROOM(5 * PAD(5)),
+    A_for_tangent_offset = V_A_offset + ROOM(5 * PAD(5)),
+    TANGENT_SHARED = A_for_tangent_offset + ROOM(5 * PAD(5)),
     TANGENT_TOTALS = ROOM(0)
 };
 
@@ -654,7 +654,7 @@ enum {
 #define V_B_column_0_prepared (shared)
 #define V_B_column_1_prepared (shared + V_B_column_1_offset)
 #define V_A_packed (shared + V_A_offset)
-#define tangent_A_packed (shared + tangent_A_offset)
+#define A_for_tangent_packed (shared + A_for_tangent_offset)
 
 /* Of the curvature sweep. */
 enum {
@@ -677,10 +677,10 @@ enum {
 #define Psi_delta_s_sums (scratch + Psi_delta_s_offset)
 #define Psi_delta_y_term_sums (scratch + Psi_delta_y_term_offset)
 #define Psi_delta_y_sums (scratch + Psi_delta_y_offset)
-#define curvature_delta_s_at(k) (scratch + curvature_scratch_rows_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
+#define delta_s_for_curvature_at(k) (scratch + curvature_scratch_rows_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
 #define Psi_delta_s_at(k) (scratch + curvature_scratch_rows_offset + Psi_delta_s_2_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
 #define V_A_transposed_packed (shared)
-#define curvature_A_transposed_packed (shared + A_transposed_offset)
+#define A_transposed_for_curvature_packed (shared + A_transposed_offset)
 
 /* Of the gauss sweep. */
 enum {
@@ -688,9 +688,9 @@ enum {
     GAUSS_TAPE = ROOM((BLOCK + 1) * GAUSS_TAPE_ROW),
     gamma_s_offset = ROOM(PAD(5)),
     Psi_delta_y_times_z_offset = gamma_s_offset + ROOM(PAD(5)),
-    gauss_Psi_delta_y_offset = Psi_delta_y_times_z_offset + ROOM(PAD(5)),
+    Psi_delta_y_for_gauss_offset = Psi_delta_y_times_z_offset + ROOM(PAD(5)),
     GAUSS_SCRATCH_ROW = STAGGER(PAD(5)),
-    gauss_scratch_rows_offset = gauss_Psi_delta_y_offset + ROOM(PAD(1)),
+    gauss_scratch_rows_offset = Psi_delta_y_for_gauss_offset + ROOM(PAD(1)),
     GAUSS_SCRATCH = gauss_scratch_rows_offset + ROOM((BLOCK + 1) * GAUSS_SCRATCH_ROW),
     GAUSS_SHARED = ROOM(5 * PAD(5)),
     GAUSS_TOTALS = ROOM(41)
@@ -700,9 +700,9 @@ enum {
 #define gamma_s_times_u_sums (scratch)
 #define gamma_s_sums (scratch + gamma_s_offset)
 #define Psi_delta_y_times_z_sums (scratch + Psi_delta_y_times_z_offset)
-#define gauss_Psi_delta_y_sums (scratch + gauss_Psi_delta_y_offset)
+#define Psi_delta_y_for_gauss_sums (scratch + Psi_delta_y_for_gauss_offset)
 #define gamma_s_at(k) (scratch + gauss_scratch_rows_offset + ((k) + 1) * GAUSS_SCRATCH_ROW)
-#define gauss_A_transposed_packed (shared)
+#define A_transposed_for_gauss_packed (shared)
 
 /* Of the local sweep. */
 enum {
@@ -713,29 +713,29 @@ enum {
     LOCAL_TOTALS = ROOM(41)
 };
 
-#define local_A_transposed_packed (shared)
+#define A_transposed_for_local_packed (shared)
 
 /* Of the simulate sweep. */
 enum {
-    simulate_target_offset = ROOM(BLOCK),
-    simulate_scale_offset = simulate_target_offset + ROOM(BLOCK),
-    outputs_offset = simulate_scale_offset + ROOM(BLOCK),
+    target_for_simulate_offset = ROOM(BLOCK),
+    scale_for_simulate_offset = target_for_simulate_offset + ROOM(BLOCK),
+    outputs_offset = scale_for_simulate_offset + ROOM(BLOCK),
     SIMULATE_TAPE_ROW = STAGGER(PAD(5)),
     simulate_tape_rows_offset = outputs_offset + ROOM(BLOCK),
     SIMULATE_TAPE = simulate_tape_rows_offset + ROOM((BLOCK + 1) * SIMULATE_TAPE_ROW),
     SIMULATE_SCRATCH = 0,
-    simulate_B_column_1_offset = ROOM(5),
-    simulate_A_offset = simulate_B_column_1_offset + ROOM(5),
-    SIMULATE_SHARED = simulate_A_offset + ROOM(5 * PAD(5)),
+    B_column_1_for_simulate_offset = ROOM(5),
+    A_for_simulate_offset = B_column_1_for_simulate_offset + ROOM(5),
+    SIMULATE_SHARED = A_for_simulate_offset + ROOM(5 * PAD(5)),
     SIMULATE_TOTALS = ROOM(0)
 };
 
-#define simulate_u_at(k) (simulate + (k))
+#define u_for_simulate_at(k) (simulate + (k))
 #define outputs_at(k) (simulate + outputs_offset + (k))
-#define simulate_z_at(k) (simulate + simulate_tape_rows_offset + ((k) + 1) * SIMULATE_TAPE_ROW)
-#define simulate_B_column_0_prepared (shared)
-#define simulate_B_column_1_prepared (shared + simulate_B_column_1_offset)
-#define simulate_A_packed (shared + simulate_A_offset)
+#define z_for_simulate_at(k) (simulate + simulate_tape_rows_offset + ((k) + 1) * SIMULATE_TAPE_ROW)
+#define B_column_0_for_simulate_prepared (shared)
+#define B_column_1_for_simulate_prepared (shared + B_column_1_for_simulate_offset)
+#define A_for_simulate_packed (shared + A_for_simulate_offset)
 
 /* Hands out a workspace piece by piece. With no memory behind it, it only counts. */
 typedef struct { real *base; size_t used; } carver;
@@ -896,7 +896,7 @@ NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, con
     for (int j = 0; j < 5; j++) V_B_column_0_prepared[j] = v[2 * j + 25];
     for (int j = 0; j < 5; j++) V_B_column_1_prepared[j] = v[2 * j + 26];
     pack(V_A_packed, v, 5, 1, 5, 5);
-    pack(tangent_A_packed, w, 5, 1, 5, 5);
+    pack(A_for_tangent_packed, w, 5, 1, 5, 5);
 }
 
 /* Psi recursions, for k rising:
@@ -916,7 +916,7 @@ NOINLINE void tangent_block(const real *restrict shared, real *restrict state, r
         matvec(Psi_s_term_2_k, V_A_packed, z_at(k - 1), Psi_s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         /* Psi{s(k)} = A Psi{x(k)} + V_A x(k) + V_B [u(k); 1] */
         TEMPORARY(Psi_s_k, 5);
-        matvec(Psi_s_k, tangent_A_packed, Psi_z_at(k - 1), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(Psi_s_k, A_for_tangent_packed, Psi_z_at(k - 1), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)} */
             v_store(Psi_z_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * v_load(Psi_s_k +
@@ -930,7 +930,7 @@ NOINLINE void tangent_block(const real *restrict shared, real *restrict state, r
 
 NOINLINE void curvature_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
     pack(V_A_transposed_packed, v, 1, 5, 5, 5);
-    pack(curvature_A_transposed_packed, w, 1, 5, 5, 5);
+    pack(A_transposed_for_curvature_packed, w, 1, 5, 5, 5);
 }
 
 /* Hessian times v: Psi of the gradient, for k falling:
@@ -963,7 +963,7 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
             const vec delta_z_i = v_fma(v_load(w + i + 35), delta_y_k, v_load(delta_z_from_later_at(k) + i));
             v_store(delta_z_k + i, delta_z_i);
             /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
-            v_store(curvature_delta_s_at(k) + i, delta_s_term_i * delta_z_i);
+            v_store(delta_s_for_curvature_at(k) + i, delta_s_term_i * delta_z_i);
         }
         /* Psi{y(k)} = C [Psi{z(k)}; 0] + V_C [z(k); 1] */
         const vec Psi_y_k = v_splat(v[40]) + V_C_part_times_z_k + C_part_times_Psi_z_k;
@@ -979,11 +979,11 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
             v_store(Psi_delta_s_at(k) + i, v_fma(v_load(delta_s_term_k + i), Psi_delta_z_i, Psi_delta_s_term_i));
         }
         TEMPORARY(V_A_transposed_times_delta_s_k, 5);
-        matvec(V_A_transposed_times_delta_s_k, V_A_transposed_packed, curvature_delta_s_at(k), NULL, ADD_NOTHING, 5, 5,
-                BAND(5), 0);
+        matvec(V_A_transposed_times_delta_s_k, V_A_transposed_packed, delta_s_for_curvature_at(k), NULL, ADD_NOTHING,
+                5, 5, BAND(5), 0);
         /* Psi{delta{x(k)}} = A^T Psi{delta{s(k)}} + V_A^T delta{s(k)} */
         TEMPORARY(Psi_delta_x_k, 5);
-        matvec(Psi_delta_x_k, curvature_A_transposed_packed, Psi_delta_s_at(k), V_A_transposed_times_delta_s_k,
+        matvec(Psi_delta_x_k, A_transposed_for_curvature_packed, Psi_delta_s_at(k), V_A_transposed_times_delta_s_k,
                 ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(Psi_delta_z_from_later_at(k - 1) + i, v_load(Psi_delta_x_k + i));
@@ -996,7 +996,7 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
         Psi_delta_y_sums[0] += v_first(Psi_delta_y_k);
     }
     /* The sums over k of outer products, each as one matrix product */
-    multiply_5x5_2_outlined(curvature_totals, curvature_delta_s_at(0), Psi_z_at(-1), steps);
+    multiply_5x5_2_outlined(curvature_totals, delta_s_for_curvature_at(0), Psi_z_at(-1), steps);
     multiply_5x5_3_outlined(curvature_totals, Psi_delta_s_at(0), z_at(-1), steps);
     copy_rows(state, 5, Psi_delta_z_from_later_at(-1), CURVATURE_TAPE_ROW, 1, 5);
     add_sums(curvature_totals + 25, Psi_delta_s_times_u_sums, 5);
@@ -1016,7 +1016,7 @@ NOINLINE void curvature_finish(const real *restrict curvature_totals, real *rest
 /* ---- The gauss sweep ---- */
 
 NOINLINE void gauss_prepare(real *restrict shared, const real *restrict w) {
-    pack(gauss_A_transposed_packed, w, 1, 5, 5, 5);
+    pack(A_transposed_for_gauss_packed, w, 1, 5, 5, 5);
 }
 
 /* Gauss-Newton product, for k falling:
@@ -1034,7 +1034,7 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
     memset(gamma_s_times_u_sums, 0, sizeof(real) * PAD(5));
     memset(gamma_s_sums, 0, sizeof(real) * PAD(5));
     memset(Psi_delta_y_times_z_sums, 0, sizeof(real) * PAD(5));
-    memset(gauss_Psi_delta_y_sums, 0, sizeof(real) * PAD(1));
+    memset(Psi_delta_y_for_gauss_sums, 0, sizeof(real) * PAD(1));
     for (ptrdiff_t k = steps - 1; k >= 0; k--) {
         const vec V_C_part_times_z_k = dot(v + 35, z_at(k), 5);
         const vec C_part_times_Psi_z_k = dot(w + 35, Psi_z_at(k), 5);
@@ -1050,7 +1050,7 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
         }
         /* gamma{x(k)} = A^T gamma{s(k)} */
         TEMPORARY(gamma_x_k, 5);
-        matvec(gamma_x_k, gauss_A_transposed_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
+        matvec(gamma_x_k, A_transposed_for_gauss_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(gamma_z_from_later_at(k - 1) + i, v_load(gamma_x_k + i));
             v_store(gamma_s_times_u_sums + i, v_load(gamma_s_times_u_sums + i) +
@@ -1059,7 +1059,7 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
             v_store(Psi_delta_y_times_z_sums + i, v_load(Psi_delta_y_times_z_sums + i) +
                     Psi_delta_y_k * v_load(z_at(k) + i));
         }
-        gauss_Psi_delta_y_sums[0] += v_first(Psi_delta_y_k);
+        Psi_delta_y_for_gauss_sums[0] += v_first(Psi_delta_y_k);
     }
     /* The sums over k of outer products, each as one matrix product */
     multiply_5x5_4_outlined(gauss_totals, gamma_s_at(0), z_at(-1), steps);
@@ -1067,7 +1067,7 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, c
     add_sums(gauss_totals + 25, gamma_s_times_u_sums, 5);
     add_sums(gauss_totals + 30, gamma_s_sums, 5);
     add_sums(gauss_totals + 35, Psi_delta_y_times_z_sums, 5);
-    add_sums(gauss_totals + 40, gauss_Psi_delta_y_sums, 1);
+    add_sums(gauss_totals + 40, Psi_delta_y_for_gauss_sums, 1);
 }
 
 NOINLINE void gauss_finish(const real *restrict gauss_totals, real *restrict result) {
@@ -1081,7 +1081,7 @@ NOINLINE void gauss_finish(const real *restrict gauss_totals, real *restrict res
 /* ---- The local sweep ---- */
 
 NOINLINE void local_prepare(real *restrict shared, const real *restrict w) {
-    pack(local_A_transposed_packed, w, 1, 5, 5, 5);
+    pack(A_transposed_for_local_packed, w, 1, 5, 5, 5);
 }
 
 /* One row of one step's Jacobian. */
@@ -1094,7 +1094,7 @@ INLINE void local_row(const real *restrict shared, const real *restrict w, real 
         v_store(slope_by_s_k + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * slope_by_z_i);
     }
     TEMPORARY(slope_by_x_k, 5);
-    matvec(slope_by_x_k, local_A_transposed_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
+    matvec(slope_by_x_k, A_transposed_for_local_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
     TEMPORARY(slope_by_s_times_u_k, 5);
     TEMPORARY(slope_by_y_times_z_k, 5);
     UNROLL for (int i = 0; i < 5; i += LANES) {
@@ -1120,33 +1120,33 @@ NOINLINE void local_finish(const real *restrict local_totals, real *restrict res
 /* ---- The simulate sweep ---- */
 
 NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w) {
-    for (int j = 0; j < 5; j++) simulate_B_column_0_prepared[j] = w[2 * j + 25];
-    for (int j = 0; j < 5; j++) simulate_B_column_1_prepared[j] = w[2 * j + 26];
-    pack(simulate_A_packed, w, 5, 1, 5, 5);
+    for (int j = 0; j < 5; j++) B_column_0_for_simulate_prepared[j] = w[2 * j + 25];
+    for (int j = 0; j < 5; j++) B_column_1_for_simulate_prepared[j] = w[2 * j + 26];
+    pack(A_for_simulate_packed, w, 5, 1, 5, 5);
 }
 
 /* The outputs alone, for k rising. */
 NOINLINE void simulate_block(const real *restrict shared, const real *restrict w, real *restrict state,
         real *restrict simulate, ptrdiff_t steps) {
-    copy_rows(simulate_z_at(-1), SIMULATE_TAPE_ROW, state, 5, 1, 5);
+    copy_rows(z_for_simulate_at(-1), SIMULATE_TAPE_ROW, state, 5, 1, 5);
     for (ptrdiff_t k = 0; k < steps; k++) {
         TEMPORARY(s_term_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES)
-            v_store(s_term_k + i, v_fma(v_load(simulate_B_column_0_prepared + i), v_splat(simulate_u_at(k)[0]),
-                    v_load(simulate_B_column_1_prepared + i)));
+            v_store(s_term_k + i, v_fma(v_load(B_column_0_for_simulate_prepared + i), v_splat(u_for_simulate_at(k)[0]),
+                    v_load(B_column_1_for_simulate_prepared + i)));
         /* s(k) = A x(k) + B [u(k); 1] */
         TEMPORARY(s_k, 5);
-        matvec(s_k, simulate_A_packed, simulate_z_at(k - 1), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(s_k, A_for_simulate_packed, z_for_simulate_at(k - 1), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* z(k) = tanh(s(k)) */
-            v_store(simulate_z_at(k) + i, v_tanh(v_load(s_k + i)));
+            v_store(z_for_simulate_at(k) + i, v_tanh(v_load(s_k + i)));
         }
-        const vec C_part_times_z_k = dot(w + 35, simulate_z_at(k), 5);
+        const vec C_part_times_z_k = dot(w + 35, z_for_simulate_at(k), 5);
         /* y(k) = C [z(k); 1] */
         const vec y_k = v_splat(w[40]) + C_part_times_z_k;
         outputs_at(k)[0] = v_first(y_k);
     }
-    copy_rows(state, 5, simulate_z_at(steps - 1), SIMULATE_TAPE_ROW, 1, 5);
+    copy_rows(state, 5, z_for_simulate_at(steps - 1), SIMULATE_TAPE_ROW, 1, 5);
 }
 
 /* ---- Public functions ---- */
@@ -1182,7 +1182,7 @@ void grnn_simulate(const real *w, size_t sequences, size_t steps, const real *u,
         read_cells(a->simulate.state, state, first * STATE, STATE, count, STATE);
         for (size_t done = 0; done < steps; done += BLOCK) {
             const size_t rows = LEAST(BLOCK, steps - done), sample = first * steps + done;
-            read_cells(simulate_u_at(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
+            read_cells(u_for_simulate_at(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
             simulate_block(a->simulate.shared, a->w, a->simulate.state, simulate, (ptrdiff_t)rows);
             write_cells(y, outputs_at(0), sample * OUTPUTS, steps * OUTPUTS, count, rows * OUTPUTS);
         }

@@ -599,8 +599,8 @@ enum {
     gamma_s_times_u_offset = ROOM(PAD(5)),
     gamma_s_offset = gamma_s_times_u_offset + ROOM(PAD(5)),
     Psi_delta_y_times_z_offset = gamma_s_offset + ROOM(PAD(5)),
-    gauss_Psi_delta_y_offset = Psi_delta_y_times_z_offset + ROOM(PAD(5)),
-    GAUSS_SCRATCH = gauss_Psi_delta_y_offset + ROOM(PAD(1)),
+    Psi_delta_y_for_gauss_offset = Psi_delta_y_times_z_offset + ROOM(PAD(5)),
+    GAUSS_SCRATCH = Psi_delta_y_for_gauss_offset + ROOM(PAD(1)),
     GAUSS_SHARED = 0,
     GAUSS_TOTALS = ROOM(21)
 };
@@ -610,7 +610,7 @@ enum {
 #define gamma_s_times_u_sums (scratch + gamma_s_times_u_offset)
 #define gamma_s_sums (scratch + gamma_s_offset)
 #define Psi_delta_y_times_z_sums (scratch + Psi_delta_y_times_z_offset)
-#define gauss_Psi_delta_y_sums (scratch + gauss_Psi_delta_y_offset)
+#define Psi_delta_y_for_gauss_sums (scratch + Psi_delta_y_for_gauss_offset)
 
 /* Of the local sweep. */
 enum {
@@ -623,23 +623,23 @@ enum {
 
 /* Of the simulate sweep. */
 enum {
-    simulate_target_offset = ROOM(BLOCK),
-    simulate_scale_offset = simulate_target_offset + ROOM(BLOCK),
-    outputs_offset = simulate_scale_offset + ROOM(BLOCK),
+    target_for_simulate_offset = ROOM(BLOCK),
+    scale_for_simulate_offset = target_for_simulate_offset + ROOM(BLOCK),
+    outputs_offset = scale_for_simulate_offset + ROOM(BLOCK),
     SIMULATE_TAPE_ROW = STAGGER(PAD(5)),
     simulate_tape_rows_offset = outputs_offset + ROOM(BLOCK),
     SIMULATE_TAPE = simulate_tape_rows_offset + ROOM((BLOCK + 1) * SIMULATE_TAPE_ROW),
     SIMULATE_SCRATCH = 0,
-    simulate_B_column_1_offset = ROOM(5),
-    SIMULATE_SHARED = simulate_B_column_1_offset + ROOM(5),
+    B_column_1_for_simulate_offset = ROOM(5),
+    SIMULATE_SHARED = B_column_1_for_simulate_offset + ROOM(5),
     SIMULATE_TOTALS = ROOM(0)
 };
 
-#define simulate_u_at(k) (simulate + (k))
+#define u_for_simulate_at(k) (simulate + (k))
 #define outputs_at(k) (simulate + outputs_offset + (k))
-#define simulate_z_at(k) (simulate + simulate_tape_rows_offset + ((k) + 1) * SIMULATE_TAPE_ROW)
-#define simulate_B_column_0_prepared (shared)
-#define simulate_B_column_1_prepared (shared + simulate_B_column_1_offset)
+#define z_for_simulate_at(k) (simulate + simulate_tape_rows_offset + ((k) + 1) * SIMULATE_TAPE_ROW)
+#define B_column_0_for_simulate_prepared (shared)
+#define B_column_1_for_simulate_prepared (shared + B_column_1_for_simulate_offset)
 
 /* Hands out a workspace piece by piece. With no memory behind it, it only counts. */
 typedef struct { real *base; size_t used; } carver;
@@ -869,7 +869,7 @@ NOINLINE void gauss_block(const real *restrict w, const real *restrict v, real *
     memset(gamma_s_times_u_sums, 0, sizeof(real) * PAD(5));
     memset(gamma_s_sums, 0, sizeof(real) * PAD(5));
     memset(Psi_delta_y_times_z_sums, 0, sizeof(real) * PAD(5));
-    memset(gauss_Psi_delta_y_sums, 0, sizeof(real) * PAD(1));
+    memset(Psi_delta_y_for_gauss_sums, 0, sizeof(real) * PAD(1));
     for (ptrdiff_t k = steps - 1; k >= 0; k--) {
         const vec V_C_part_times_z_k = dot(v + 15, z_at(k), 5);
         const vec C_part_times_Psi_z_k = dot(w + 15, Psi_z_at(k), 5);
@@ -889,14 +889,14 @@ NOINLINE void gauss_block(const real *restrict w, const real *restrict v, real *
             v_store(Psi_delta_y_times_z_sums + i, v_load(Psi_delta_y_times_z_sums + i) +
                     Psi_delta_y_k * v_load(z_at(k) + i));
         }
-        gauss_Psi_delta_y_sums[0] += v_first(Psi_delta_y_k);
+        Psi_delta_y_for_gauss_sums[0] += v_first(Psi_delta_y_k);
     }
     copy_rows(state, 5, gamma_z_from_later_at(-1), GAUSS_TAPE_ROW, 1, 5);
     add_sums(gauss_totals, z_times_gamma_s_sums, 5);
     add_sums(gauss_totals + 5, gamma_s_times_u_sums, 5);
     add_sums(gauss_totals + 10, gamma_s_sums, 5);
     add_sums(gauss_totals + 15, Psi_delta_y_times_z_sums, 5);
-    add_sums(gauss_totals + 20, gauss_Psi_delta_y_sums, 1);
+    add_sums(gauss_totals + 20, Psi_delta_y_for_gauss_sums, 1);
 }
 
 NOINLINE void gauss_finish(const real *restrict gauss_totals, real *restrict result) {
@@ -944,29 +944,29 @@ NOINLINE void local_finish(const real *restrict local_totals, real *restrict res
 /* ---- The simulate sweep ---- */
 
 NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w) {
-    for (int j = 0; j < 5; j++) simulate_B_column_0_prepared[j] = w[2 * j + 5];
-    for (int j = 0; j < 5; j++) simulate_B_column_1_prepared[j] = w[2 * j + 6];
+    for (int j = 0; j < 5; j++) B_column_0_for_simulate_prepared[j] = w[2 * j + 5];
+    for (int j = 0; j < 5; j++) B_column_1_for_simulate_prepared[j] = w[2 * j + 6];
 }
 
 /* The outputs alone, for k rising. */
 NOINLINE void simulate_block(const real *restrict shared, const real *restrict w, real *restrict state,
         real *restrict simulate, ptrdiff_t steps) {
-    copy_rows(simulate_z_at(-1), SIMULATE_TAPE_ROW, state, 5, 1, 5);
+    copy_rows(z_for_simulate_at(-1), SIMULATE_TAPE_ROW, state, 5, 1, 5);
     for (ptrdiff_t k = 0; k < steps; k++) {
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* s(k) = A * z(k-1) + B [u(k); 1] */
-            const vec s_i = v_fma(v_load(w + i), v_load(simulate_z_at(k - 1) + i),
-                    v_fma(v_load(simulate_B_column_0_prepared + i), v_splat(simulate_u_at(k)[0]),
-                    v_load(simulate_B_column_1_prepared + i)));
+            const vec s_i = v_fma(v_load(w + i), v_load(z_for_simulate_at(k - 1) + i),
+                    v_fma(v_load(B_column_0_for_simulate_prepared + i), v_splat(u_for_simulate_at(k)[0]),
+                    v_load(B_column_1_for_simulate_prepared + i)));
             /* z(k) = tanh(s(k)) */
-            v_store(simulate_z_at(k) + i, v_tanh(s_i));
+            v_store(z_for_simulate_at(k) + i, v_tanh(s_i));
         }
-        const vec C_part_times_z_k = dot(w + 15, simulate_z_at(k), 5);
+        const vec C_part_times_z_k = dot(w + 15, z_for_simulate_at(k), 5);
         /* y(k) = C [z(k); 1] */
         const vec y_k = v_splat(w[20]) + C_part_times_z_k;
         outputs_at(k)[0] = v_first(y_k);
     }
-    copy_rows(state, 5, simulate_z_at(steps - 1), SIMULATE_TAPE_ROW, 1, 5);
+    copy_rows(state, 5, z_for_simulate_at(steps - 1), SIMULATE_TAPE_ROW, 1, 5);
 }
 
 /* ---- Public functions ---- */
@@ -1002,7 +1002,7 @@ void lrnn_simulate(const real *w, size_t sequences, size_t steps, const real *u,
         read_cells(a->simulate.state, state, first * STATE, STATE, count, STATE);
         for (size_t done = 0; done < steps; done += BLOCK) {
             const size_t rows = LEAST(BLOCK, steps - done), sample = first * steps + done;
-            read_cells(simulate_u_at(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
+            read_cells(u_for_simulate_at(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
             simulate_block(a->simulate.shared, a->w, a->simulate.state, simulate, (ptrdiff_t)rows);
             write_cells(y, outputs_at(0), sample * OUTPUTS, steps * OUTPUTS, count, rows * OUTPUTS);
         }

@@ -8,7 +8,7 @@
  *     line  935  curvature_block  Hessian times v: Psi of the gradient, for k falling
  *     line 1020  gauss_block      Gauss-Newton product, for k falling
  *     line 1082  local_row        One row of one step's Jacobian
- *     line 1123  simulate_block   The outputs alone, for k rising
+ *     line 1124  simulate_block   The outputs alone, for k rising
  * Before them come the helpers that they use, and the workspace's layout. After them come the public functions.
  *
  * A name ends in its role. z_at(k) is z(k) on the tape, z_k is this step's, and z_i is the vector of it from
@@ -635,7 +635,7 @@ enum {
 #define delta_y_times_z_sums (scratch + delta_y_times_z_offset)
 #define delta_y_sums (scratch + delta_y_offset)
 #define delta_s_at(k) (scratch + backward_scratch_rows_offset + ((k) + 1) * BACKWARD_SCRATCH_ROW)
-#define backward_A_reordered_packed (shared)
+#define A_reordered_for_backward_packed (shared)
 
 /* Of the tangent sweep. */
 enum {
@@ -645,8 +645,8 @@ enum {
     TANGENT_SCRATCH = 0,
     V_B_column_1_offset = ROOM(5),
     V_A_reordered_offset = V_B_column_1_offset + ROOM(5),
-    tangent_A_reordered_offset = V_A_reordered_offset + ROOM(5 * PAD(5)),
-    TANGENT_SHARED = tangent_A_reordered_offset + ROOM(5 * PAD(5)),
+    A_reordered_for_tangent_offset = V_A_reordered_offset + ROOM(5 * PAD(5)),
+    TANGENT_SHARED = A_reordered_for_tangent_offset + ROOM(5 * PAD(5)),
     TANGENT_TOTALS = ROOM(0)
 };
 
@@ -655,7 +655,7 @@ enum {
 #define V_B_column_0_prepared (shared)
 #define V_B_column_1_prepared (shared + V_B_column_1_offset)
 #define V_A_reordered_packed (shared + V_A_reordered_offset)
-#define tangent_A_reordered_packed (shared + tangent_A_reordered_offset)
+#define A_reordered_for_tangent_packed (shared + A_reordered_for_tangent_offset)
 
 /* Of the curvature sweep. */
 enum {
@@ -667,8 +667,8 @@ enum {
     CURVATURE_SCRATCH_ROW = STAGGER(Psi_delta_s_2_offset + PAD(5)),
     curvature_scratch_rows_offset = Psi_delta_y_offset + ROOM(PAD(1)),
     CURVATURE_SCRATCH = curvature_scratch_rows_offset + ROOM((BLOCK + 1) * CURVATURE_SCRATCH_ROW),
-    curvature_A_reordered_offset = ROOM(5 * PAD(5)),
-    CURVATURE_SHARED = curvature_A_reordered_offset + ROOM(5 * PAD(5)),
+    A_reordered_for_curvature_offset = ROOM(5 * PAD(5)),
+    CURVATURE_SHARED = A_reordered_for_curvature_offset + ROOM(5 * PAD(5)),
     CURVATURE_TOTALS = ROOM(41)
 };
 
@@ -677,10 +677,10 @@ enum {
 #define Psi_delta_s_sums (scratch + Psi_delta_s_offset)
 #define Psi_delta_y_term_sums (scratch + Psi_delta_y_term_offset)
 #define Psi_delta_y_sums (scratch + Psi_delta_y_offset)
-#define curvature_delta_s_at(k) (scratch + curvature_scratch_rows_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
+#define delta_s_for_curvature_at(k) (scratch + curvature_scratch_rows_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
 #define Psi_delta_s_at(k) (scratch + curvature_scratch_rows_offset + Psi_delta_s_2_offset + ((k) + 1) * CURVATURE_SCRATCH_ROW)
-#define curvature_V_A_reordered_packed (shared)
-#define curvature_A_reordered_packed (shared + curvature_A_reordered_offset)
+#define V_A_reordered_for_curvature_packed (shared)
+#define A_reordered_for_curvature_packed (shared + A_reordered_for_curvature_offset)
 
 /* Of the gauss sweep. */
 enum {
@@ -701,7 +701,7 @@ enum {
 #define gamma_y_times_z_sums (scratch + gamma_y_times_z_offset)
 #define gamma_y_sums (scratch + gamma_y_offset)
 #define gamma_s_at(k) (scratch + gauss_scratch_rows_offset + ((k) + 1) * GAUSS_SCRATCH_ROW)
-#define gauss_A_reordered_packed (shared)
+#define A_reordered_for_gauss_packed (shared)
 
 /* Of the local sweep. */
 enum {
@@ -711,28 +711,28 @@ enum {
     LOCAL_TOTALS = ROOM(41)
 };
 
-#define local_A_reordered_packed (shared)
+#define A_reordered_for_local_packed (shared)
 
 /* Of the simulate sweep. */
 enum {
-    simulate_target_offset = ROOM(BLOCK),
-    simulate_scale_offset = simulate_target_offset + ROOM(BLOCK),
-    outputs_offset = simulate_scale_offset + ROOM(BLOCK),
-    simulate_y_offset = outputs_offset + ROOM(BLOCK),
-    SIMULATE_TAPE = simulate_y_offset + ROOM(BLOCK + 5),
+    target_for_simulate_offset = ROOM(BLOCK),
+    scale_for_simulate_offset = target_for_simulate_offset + ROOM(BLOCK),
+    outputs_offset = scale_for_simulate_offset + ROOM(BLOCK),
+    y_for_simulate_offset = outputs_offset + ROOM(BLOCK),
+    SIMULATE_TAPE = y_for_simulate_offset + ROOM(BLOCK + 5),
     SIMULATE_SCRATCH = 0,
-    simulate_B_column_1_offset = ROOM(5),
-    simulate_A_reordered_offset = simulate_B_column_1_offset + ROOM(5),
-    SIMULATE_SHARED = simulate_A_reordered_offset + ROOM(5 * PAD(5)),
+    B_column_1_for_simulate_offset = ROOM(5),
+    A_reordered_for_simulate_offset = B_column_1_for_simulate_offset + ROOM(5),
+    SIMULATE_SHARED = A_reordered_for_simulate_offset + ROOM(5 * PAD(5)),
     SIMULATE_TOTALS = ROOM(0)
 };
 
-#define simulate_u_at(k) (simulate + (k))
+#define u_for_simulate_at(k) (simulate + (k))
 #define outputs_at(k) (simulate + outputs_offset + (k))
-#define simulate_y_at(k) (simulate + simulate_y_offset + (k) + 5)
-#define simulate_B_column_0_prepared (shared)
-#define simulate_B_column_1_prepared (shared + simulate_B_column_1_offset)
-#define simulate_A_reordered_packed (shared + simulate_A_reordered_offset)
+#define y_for_simulate_at(k) (simulate + y_for_simulate_offset + (k) + 5)
+#define B_column_0_for_simulate_prepared (shared)
+#define B_column_1_for_simulate_prepared (shared + B_column_1_for_simulate_offset)
+#define A_reordered_for_simulate_packed (shared + A_reordered_for_simulate_offset)
 
 /* Hands out a workspace piece by piece. With no memory behind it, it only counts. */
 typedef struct { real *base; size_t used; } carver;
@@ -824,7 +824,7 @@ NOINLINE void forward_finish(const real *restrict forward_totals, real *restrict
 /* ---- The backward sweep ---- */
 
 NOINLINE void backward_prepare(real *restrict shared, const real *restrict w) {
-    pack(backward_A_reordered_packed, w + 4, -1, 5, 5, 5);
+    pack(A_reordered_for_backward_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* Gradient, for k falling:
@@ -855,7 +855,7 @@ NOINLINE void backward_block(const real *restrict shared, const real *restrict w
             v_store(delta_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * delta_z_i);
         }
         TEMPORARY(A_reordered_times_delta_s_k, 5);
-        matvec(A_reordered_times_delta_s_k, backward_A_reordered_packed, delta_s_at(k), NULL, ADD_NOTHING, 5, 5,
+        matvec(A_reordered_times_delta_s_k, A_reordered_for_backward_packed, delta_s_at(k), NULL, ADD_NOTHING, 5, 5,
                 BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(delta_y_from_later_at(k - 5) + i, v_load(delta_y_from_later_at(k - 5) + i) +
@@ -891,7 +891,7 @@ NOINLINE void tangent_prepare(real *restrict shared, const real *restrict w, con
     for (int j = 0; j < 5; j++) V_B_column_0_prepared[j] = v[2 * j + 25];
     for (int j = 0; j < 5; j++) V_B_column_1_prepared[j] = v[2 * j + 26];
     pack(V_A_reordered_packed, v + 4, 5, -1, 5, 5);
-    pack(tangent_A_reordered_packed, w + 4, 5, -1, 5, 5);
+    pack(A_reordered_for_tangent_packed, w + 4, 5, -1, 5, 5);
 }
 
 /* Psi recursions, for k rising:
@@ -910,7 +910,7 @@ NOINLINE void tangent_block(const real *restrict shared, const real *restrict w,
         matvec(Psi_s_term_2_k, V_A_reordered_packed, y_at(k - 5), Psi_s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         /* Psi{s(k)} = A taps(Psi{y(k)}, 1, 5) + V_A taps(y(k), 1, 5) + V_B [u(k); 1] */
         TEMPORARY(Psi_s_k, 5);
-        matvec(Psi_s_k, tangent_A_reordered_packed, Psi_y_at(k - 5), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(Psi_s_k, A_reordered_for_tangent_packed, Psi_y_at(k - 5), Psi_s_term_2_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* Psi{z(k)} = (1 - z(k)^2) * Psi{s(k)} */
             v_store(Psi_z_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * v_load(Psi_s_k +
@@ -928,8 +928,8 @@ NOINLINE void tangent_block(const real *restrict shared, const real *restrict w,
 /* ---- The curvature sweep ---- */
 
 NOINLINE void curvature_prepare(real *restrict shared, const real *restrict w, const real *restrict v) {
-    pack(curvature_V_A_reordered_packed, v + 4, -1, 5, 5, 5);
-    pack(curvature_A_reordered_packed, w + 4, -1, 5, 5, 5);
+    pack(V_A_reordered_for_curvature_packed, v + 4, -1, 5, 5, 5);
+    pack(A_reordered_for_curvature_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* Hessian times v: Psi of the gradient, for k falling:
@@ -962,7 +962,7 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
             const vec delta_z_i = v_load(w + i + 35) * delta_y_k;
             v_store(delta_z_k + i, delta_z_i);
             /* delta{s(k)} = (1 - z(k)^2) * delta{z(k)} */
-            v_store(curvature_delta_s_at(k) + i, delta_s_term_i * delta_z_i);
+            v_store(delta_s_for_curvature_at(k) + i, delta_s_term_i * delta_z_i);
         }
         /* Psi{delta{y(k)}} = A[:, 0]^T Psi{delta{s(k+1)}} + V_A[:, 0]^T delta{s(k+1)} + A[:, 1]^T Psi{delta{s(k+2)}} + V_A[:, 1]^T delta{s(k+2)} + A[:, 2]^T Psi{delta{s(k+3)}} + V_A[:, 2]^T delta{s(k+3)} + ... */
         const vec Psi_delta_y_k = v_guard(v_guard(v_splat(Psi_y_at(k)[0]), v_splat(scale_at(k)[0])),
@@ -976,10 +976,10 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
             v_store(Psi_delta_s_at(k) + i, v_fma(v_load(delta_s_term_k + i), Psi_delta_z_i, Psi_delta_s_term_i));
         }
         TEMPORARY(V_A_reordered_times_delta_s_k, 5);
-        matvec(V_A_reordered_times_delta_s_k, curvature_V_A_reordered_packed, curvature_delta_s_at(k), NULL,
+        matvec(V_A_reordered_times_delta_s_k, V_A_reordered_for_curvature_packed, delta_s_for_curvature_at(k), NULL,
                 ADD_NOTHING, 5, 5, BAND(5), 0);
         TEMPORARY(A_reordered_term_k, 5);
-        matvec(A_reordered_term_k, curvature_A_reordered_packed, Psi_delta_s_at(k), V_A_reordered_times_delta_s_k,
+        matvec(A_reordered_term_k, A_reordered_for_curvature_packed, Psi_delta_s_at(k), V_A_reordered_times_delta_s_k,
                 ADD_SIGNAL, 5, 5, BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(Psi_delta_y_from_later_at(k - 5) + i, v_load(Psi_delta_y_from_later_at(k - 5) + i) +
@@ -993,7 +993,7 @@ NOINLINE void curvature_block(const real *restrict shared, const real *restrict 
         Psi_delta_y_sums[0] += v_first(Psi_delta_y_k);
     }
     /* The sums over k of outer products, each as one matrix product */
-    multiply_5x5_2_outlined(curvature_totals, curvature_delta_s_at(0), Psi_y_at(-5), steps);
+    multiply_5x5_2_outlined(curvature_totals, delta_s_for_curvature_at(0), Psi_y_at(-5), steps);
     multiply_5x5_2_outlined(curvature_totals, Psi_delta_s_at(0), y_at(-5), steps);
     copy_rows(state, 1, Psi_delta_y_from_later_at(-5), 1, 5, 1);
     add_sums(curvature_totals + 25, Psi_delta_s_times_u_sums, 5);
@@ -1014,7 +1014,7 @@ NOINLINE void curvature_finish(const real *restrict curvature_totals, real *rest
 /* ---- The gauss sweep ---- */
 
 NOINLINE void gauss_prepare(real *restrict shared, const real *restrict w) {
-    pack(gauss_A_reordered_packed, w + 4, -1, 5, 5, 5);
+    pack(A_reordered_for_gauss_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* Gauss-Newton product, for k falling:
@@ -1044,8 +1044,8 @@ NOINLINE void gauss_block(const real *restrict shared, const real *restrict w, r
             v_store(gamma_s_at(k) + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * gamma_z_i);
         }
         TEMPORARY(A_reordered_times_gamma_s_k, 5);
-        matvec(A_reordered_times_gamma_s_k, gauss_A_reordered_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5, BAND(5),
-                0);
+        matvec(A_reordered_times_gamma_s_k, A_reordered_for_gauss_packed, gamma_s_at(k), NULL, ADD_NOTHING, 5, 5,
+                BAND(5), 0);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             v_store(gamma_y_from_later_at(k - 5) + i, v_load(gamma_y_from_later_at(k - 5) + i) +
                     v_within(v_load(A_reordered_times_gamma_s_k + i), 5 - i));
@@ -1076,7 +1076,7 @@ NOINLINE void gauss_finish(const real *restrict gauss_totals, real *restrict res
 /* ---- The local sweep ---- */
 
 NOINLINE void local_prepare(real *restrict shared, const real *restrict w) {
-    pack(local_A_reordered_packed, w + 4, -1, 5, 5, 5);
+    pack(A_reordered_for_local_packed, w + 4, -1, 5, 5, 5);
 }
 
 /* One row of one step's Jacobian. */
@@ -1089,7 +1089,8 @@ INLINE void local_row(const real *restrict shared, const real *restrict w, real 
         v_store(slope_by_s_k + i, v_fma(-v_load(z_at(k) + i), v_load(z_at(k) + i), v_splat(1.0)) * slope_by_z_i);
     }
     TEMPORARY(A_reordered_times_slope_by_s_k, 5);
-    matvec(A_reordered_times_slope_by_s_k, local_A_reordered_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5, BAND(5), 0);
+    matvec(A_reordered_times_slope_by_s_k, A_reordered_for_local_packed, slope_by_s_k, NULL, ADD_NOTHING, 5, 5,
+            BAND(5), 0);
     TEMPORARY(slope_by_s_times_u_k, 5);
     TEMPORARY(slope_by_y_times_z_k, 5);
     UNROLL for (int i = 0; i < 5; i += LANES) {
@@ -1115,23 +1116,23 @@ NOINLINE void local_finish(const real *restrict local_totals, real *restrict res
 /* ---- The simulate sweep ---- */
 
 NOINLINE void simulate_prepare(real *restrict shared, const real *restrict w) {
-    for (int j = 0; j < 5; j++) simulate_B_column_0_prepared[j] = w[2 * j + 25];
-    for (int j = 0; j < 5; j++) simulate_B_column_1_prepared[j] = w[2 * j + 26];
-    pack(simulate_A_reordered_packed, w + 4, 5, -1, 5, 5);
+    for (int j = 0; j < 5; j++) B_column_0_for_simulate_prepared[j] = w[2 * j + 25];
+    for (int j = 0; j < 5; j++) B_column_1_for_simulate_prepared[j] = w[2 * j + 26];
+    pack(A_reordered_for_simulate_packed, w + 4, 5, -1, 5, 5);
 }
 
 /* The outputs alone, for k rising. */
 NOINLINE void simulate_block(const real *restrict shared, const real *restrict w, real *restrict state,
         real *restrict simulate, ptrdiff_t steps) {
-    copy_rows(simulate_y_at(-5), 1, state, 1, 5, 1);
+    copy_rows(y_for_simulate_at(-5), 1, state, 1, 5, 1);
     for (ptrdiff_t k = 0; k < steps; k++) {
         TEMPORARY(s_term_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES)
-            v_store(s_term_k + i, v_fma(v_load(simulate_B_column_0_prepared + i), v_splat(simulate_u_at(k)[0]),
-                    v_load(simulate_B_column_1_prepared + i)));
+            v_store(s_term_k + i, v_fma(v_load(B_column_0_for_simulate_prepared + i), v_splat(u_for_simulate_at(k)[0]),
+                    v_load(B_column_1_for_simulate_prepared + i)));
         /* s(k) = A taps(y(k), 1, 5) + B [u(k); 1] */
         TEMPORARY(s_k, 5);
-        matvec(s_k, simulate_A_reordered_packed, simulate_y_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
+        matvec(s_k, A_reordered_for_simulate_packed, y_for_simulate_at(k - 5), s_term_k, ADD_SIGNAL, 5, 5, BAND(5), 0);
         TEMPORARY(z_k, 5);
         UNROLL for (int i = 0; i < 5; i += LANES) {
             /* z(k) = tanh(s(k)) */
@@ -1140,10 +1141,10 @@ NOINLINE void simulate_block(const real *restrict shared, const real *restrict w
         const vec C_part_times_z_k = dot(w + 35, z_k, 5);
         /* y(k) = C [z(k); 1] */
         const vec y_k = v_splat(w[40]) + C_part_times_z_k;
-        simulate_y_at(k)[0] = v_first(y_k);
+        y_for_simulate_at(k)[0] = v_first(y_k);
         outputs_at(k)[0] = v_first(y_k);
     }
-    copy_rows(state, 1, simulate_y_at(steps - 5), 1, 5, 1);
+    copy_rows(state, 1, y_for_simulate_at(steps - 5), 1, 5, 1);
 }
 
 /* ---- Public functions ---- */
@@ -1179,7 +1180,7 @@ void ofrnn_simulate(const real *w, size_t sequences, size_t steps, const real *u
         read_cells(a->simulate.state, state, first * STATE, STATE, count, STATE);
         for (size_t done = 0; done < steps; done += BLOCK) {
             const size_t rows = LEAST(BLOCK, steps - done), sample = first * steps + done;
-            read_cells(simulate_u_at(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
+            read_cells(u_for_simulate_at(0), u, sample * INPUTS, steps * INPUTS, count, rows * INPUTS);
             simulate_block(a->simulate.shared, a->w, a->simulate.state, simulate, (ptrdiff_t)rows);
             write_cells(y, outputs_at(0), sample * OUTPUTS, steps * OUTPUTS, count, rows * OUTPUTS);
         }

@@ -53,7 +53,11 @@ def captions_of(
         node: in_role(s.name, name) for s in sweeps[::-1] for name, node in reversed([*s.signals.items()])
     }
     if listing is None:
-        equations = {sweeps[0].signals[e.name]: f"{e.name} = {e.text}" for e in reversed(spec.equations)}
+        equations = {
+            sweeps[0].signals[e.name]: f"{e.name} = {e.text}"
+            for e in reversed(spec.equations)
+            if e.text != e.name
+        }
     for listed in listing or ():
         equations.setdefault(listed.node, equation_text(listed))
         if listed.symbol.kind == "error":
@@ -70,10 +74,10 @@ class Identifiers:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def fresh(self, stem: str, role: str, owner: str = "") -> str:
-        """`owner` goes in front if another has the plain name."""
+        """The name says its `owner` if another has the plain one."""
         stem = _identifier(stem)
         if owner and self._owners.get(f"{stem}_{role}", owner) != owner:
-            stem = f"{owner}_{stem}"
+            stem = f"{stem}_for_{owner}"
         name = f"{stem}_{role}"
         while name in self._owners:
             self._counts[stem, role] += 1

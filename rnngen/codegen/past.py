@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rnngen.codegen import tree
+from rnngen.codegen.body import Body
+from rnngen.codegen.emit import Store
+from rnngen.codegen.names import in_role
 from rnngen.codegen.places import Place, reals
 from rnngen.codegen.target import CodeTarget, padded
 from rnngen.codegen.tree import Statement, Symbol, Type
@@ -36,9 +39,9 @@ class FlatState:
         own = (node for node in nodes if node.op is Op.WINDOW and (node.name, node.label) in self._starts)
         return {node: self.row(node.name, node.label, node.dims[1]) for node in own}
 
-    def advance(self, sweep: str, memory: Memory, value: Place) -> Statement:
+    def advance(self, sweep: str, memory: Memory, value: Place) -> list[Statement]:
         oldest = self.row(sweep, memory.name, memory.depth).address()
-        return tree.call("push", oldest, value.address(), reals(memory.size, value.wide), memory.depth)
+        return [tree.call("push", oldest, value.address(), reals(memory.size, value.wide), memory.depth)]
 
 
 @dataclass(frozen=True)
@@ -86,10 +89,23 @@ class RingState:
         self.has_delay_lines = any(memory.depth > 1 for memory in memories)
         self.windows = {window: self.rings[window.label].row(window.dims[1]) for window in windows}
 
-    def advance(self, memory: Memory, value: Place) -> list[Statement]:
+    def advance(self, sweep: str, memory: Memory, value: Place) -> list[Statement]:
         """The new value takes the oldest one's row."""
         ring, last = self.rings[memory.name], memory.depth - 1
         rows = [ring.row(memory.depth, copy).address() for copy in range(ring.copies)]
         kept = [tree.call("keep", row, value.address(), memory.size, int(ring.whole_vectors)) for row in rows]
         turn = tree.Assignment(ring.oldest, tree.conditional(ring.oldest, "==", last, 0, ring.oldest + 1))
         return [*kept, turn] if last else [*kept]
+
+
+def advancing(
+    body: Body, sweeps: Sequence[Sweep], state: FlatState | RingState
+) -> tuple[list[Store], list[Statement]]:
+    """Stores of the memories' new values, and the statements that then put them in the state."""
+    stores, statements = [], []
+    for sweep in sweeps:
+        for write in sweep.writes:
+            name = body.locals.fresh(in_role(sweep.name, write.memory.name), "new")
+            stores.append(Store(write.value, body.array(name, write.value.size)))
+            statements += state.advance(sweep.name, write.memory, stores[-1].place)
+    return stores, statements

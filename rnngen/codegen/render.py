@@ -39,13 +39,14 @@ def _rendered(template: str, context: Mapping[str, object]) -> str:
 def _with_line_numbers(text: str) -> str:
     """A template writes `@LINE f@` for the line of the comment above the function f."""
 
-    def line(mark: re.Match[str]) -> str:
-        start = text.rindex("\n\n", 0, text.index(f" void {mark[1]}("))
-        return f"{text.count(chr(10), 0, start) + 3:>4}"
+    # User text stands only in comments, and so never at the start of a line.
+    heads = {head[1]: head.start() for head in re.finditer(r"^\w*INLINE void (\w+)\(", text, re.MULTILINE)}
 
-    return re.sub(
-        r"^ \*     line @LINE (\w+)@", lambda mark: f" *     line {line(mark)}", text, flags=re.MULTILINE
-    )
+    def numbered(mark: re.Match[str]) -> str:
+        above = text.count("\n", 0, text.rindex("\n\n", 0, heads[mark[1]]))
+        return f" *     line {above + 3:>4}"
+
+    return re.sub(r"^ \*     line @LINE (\w+)@", numbered, text, flags=re.MULTILINE)
 
 
 @cache

@@ -26,7 +26,6 @@ class Region:
     """A run of arrays behind one pointer. The C constant `size` holds its length."""
 
     def __init__(self, size: str, base: str, names: Identifiers, owner: str = "") -> None:
-        """A name that is taken gets `owner` in front."""
         self.size, self.base = Symbol(Type.INT, size), tree.pointer(base)
         self.end: Integer = 0
         self.constants: list[tuple[Expression, Integer]] = []

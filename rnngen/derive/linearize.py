@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rnngen.derive.partials import partial
 from rnngen.ir import build
-from rnngen.ir.node import DIRECTION, Node, Op, dependents, make, walk
+from rnngen.ir.node import DIRECTION, Node, Op, make, walk
 from rnngen.ir.step import INPUT_DIRECTION, Step
 from rnngen.ir.sweep import Sweep
 
@@ -66,19 +67,18 @@ def linearize(sweeps: Sequence[Sweep], along: Direction, names: Sequence[str]) -
 
 def _reached_memories(sweeps: Sequence[Sweep], along: Direction) -> set[tuple[str, str]]:
     """The sweep and name of each memory that changes along the direction, at once or after some steps."""
-    reached = {(sweep.name, m.name) for sweep in sweeps for m in sweep.memories if along.state}
-    writes = [((sweep.name, write.memory.name), write.value) for sweep in sweeps for write in sweep.writes]
     # An adjoint flows through every memory that has one.
-    reached |= {(sweep.name, m.name) for sweep in sweeps for m in sweep.memories if sweep.backwards}
-
-    def moves(node: Node) -> bool:
-        return node in along.sources or (node.op is Op.WINDOW and (node.name, node.label) in reached)
-
-    while True:
-        moving = dependents((value for _, value in writes), moves)
-        if not (more := {memory for memory, value in writes if value in moving} - reached):
-            return reached
-        reached.update(more)
+    reached = [(s.name, m.name) for s in sweeps for m in s.memories if along.state or s.backwards]
+    readers = defaultdict(list)
+    for sweep in (sweep for sweep in sweeps if not (along.state or sweep.backwards)):
+        for write in sweep.writes:
+            nodes, memory = walk([write.value]), (sweep.name, write.memory.name)
+            reached += [memory] * any(node in along.sources for node in nodes)
+            for window in (node for node in nodes if node.op is Op.WINDOW):
+                readers[window.name, window.label].append(memory)
+    for memory in reached:
+        reached += readers.pop(memory, [])
+    return set(reached)
 
 
 class _Psi:

@@ -21,7 +21,9 @@ def _slope(name: str, position: int) -> sympy.Expr:
     function, names = FUNCTIONS[name], opaque | {symbol.name: symbol for symbol in _ARGUMENTS}
     if function.slopes:
         return sympy.parse_expr(function.slopes[position], names)
-    return sympy.parse_expr(function.formula or f"{name}(a)", names).diff(_ARGUMENTS[position])
+    slope = sympy.parse_expr(function.formula or f"{name}(a)", names).diff(_ARGUMENTS[position])
+    assert not slope.has(sympy.Derivative), f"sympy does not know {name}: give its entry a formula or slopes"
+    return slope
 
 
 def partial(node: Node, position: int) -> Node:

@@ -11,7 +11,7 @@ from rnngen.codegen.emit import Store, emit, invariants
 from rnngen.codegen.learner.step import source_places
 from rnngen.codegen.lower import Program, lower
 from rnngen.codegen.names import Names, captions_of
-from rnngen.codegen.past import FlatState, RingState
+from rnngen.codegen.past import FlatState, RingState, advancing
 from rnngen.codegen.places import Place
 from rnngen.codegen.target import CodeTarget, Lanes, Past, Weights
 from rnngen.codegen.tree import Statement
@@ -69,10 +69,7 @@ class StepWriter:
         )
         target = replace(self._target, weights=Weights.LIVE) if learned else self._target
         body, code = self._start(target, walk(sweep.roots), self.state.windows, arrays)
-        stores = [
-            Store(w.value, body.array(body.locals.fresh(w.memory.name, "new"), w.value.size))
-            for w in sweep.writes
-        ]
+        stores, advance = advancing(body, [sweep], self.state)
         output = [Store(sweep.output, Place(tree.pointer("y")))]
         # The next step waits for the state and not for the outputs, so they come last if they can.
         values = {write.value for write in sweep.writes if write.value.op is Op.MAP}
@@ -84,8 +81,7 @@ class StepWriter:
             stores + output * (not last),
             needed=[node for node in read_out if node in values and node.varying],
         )
-        for write, store in zip(sweep.writes, stores, strict=True):
-            body.add(*self.state.advance(write.memory, store.place))
+        body.add(*advance)
         emit(body, output * last)
         return replace(code, statements=body.take())
 

@@ -81,7 +81,7 @@ def descend(
     """Spends at most `iterations` and `share` of the budget. `goal` is minimised in place of `loss`."""
     if reason := budget.exhausted:
         return replace(point, reason=reason)
-    spec = plan.network.spec
+    spec, loss, goal = plan.network.spec, loss.for_method(plan.method), goal and goal.for_method(plan.method)
     noise = noise or _noise(plan, loss, point, phase)
     objective, l2 = _penalised(plan, loss, goal or loss, point, phase, noise)
     history = list(point.history)

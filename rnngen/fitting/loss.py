@@ -22,18 +22,20 @@ from rnngen.spec.targets import outputs_read_targets
 BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
 # Every start under way has two tapes. Past this size, steps are recomputed.
 _TAPE_BYTES = 1 << 27
-_RESERVOIR_WEIGHTS, _RESERVOIR_STATES = 10_000, 100
+_RESERVOIR_WEIGHTS, _RESERVOIR_STATES = 10_000, 300
 
 
 def is_reservoir(spec: Spec) -> bool:
-    """Whether the initial state stays untrained, since its derivatives would cross a large fixed part."""
-    return spec.n_weights - spec.n_free > _RESERVOIR_WEIGHTS and spec.n_state > _RESERVOIR_STATES
+    """Whether a large fixed part carries a large state, so that J^T J by that state is out of reach."""
+    large = spec.n_weights - spec.n_free > _RESERVOIR_WEIGHTS and spec.n_state > _RESERVOIR_STATES
+    return large and not spec.physical
 
 
 class Loss:
     """The vector x is the weights, then each record's initial state."""
 
-    def __init__(self, network: Network, data: Dataset, threads: int) -> None:
+    def __init__(self, network: Network, data: Dataset, threads: int, holds_states: bool = False) -> None:
+        self._holds_states = holds_states
         self.network, self.data, self.threads = network, data, threads
         self.total_weight = float(data.weight.sum())
         self._u, self._y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
@@ -56,6 +58,12 @@ class Loss:
         twin = Loss(self.network, replace(self.data, weight=weight), self.threads)
         twin._outputs_at = self._outputs_at
         return twin
+
+    def for_method(self, method: str) -> Loss:
+        """With a reservoir's initial states fixed, if the method is lm."""
+        if method == "lm" and is_reservoir(self.network.spec):
+            return Loss(self.network, self.data, self.threads, holds_states=True)
+        return self
 
     def value(self, x: Array) -> float:
         if self._last[0] != (key := x.tobytes()):
@@ -124,7 +132,7 @@ class Loss:
     def _against(self, y: Any) -> Objective:
         return self.network.objective(
             self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads, memory=_TAPE_BYTES
-        ).holding_fixed(is_reservoir(self.network.spec))
+        ).holding_fixed(self._holds_states)
 
     def _shaped(self, rows: Array) -> Any:
         lengths = self.data.lengths
@@ -183,7 +191,7 @@ class _Windows:
         states = np.where(opens[:, None], trained[record], self.states[chosen])
         objective = loss.network.objective(
             data.u[rows], data.y[rows], sample_weight=weight, train_state=True, threads=loss.threads
-        ).holding_fixed(is_reservoir(loss.network.spec))
+        ).holding_fixed()
         value, gradient = objective.value_and_grad(np.concatenate([w, states.ravel()]))
         by_state = np.zeros(trained.shape)
         np.add.at(by_state, record[opens], gradient[n:].reshape(states.shape)[opens])
@@ -209,7 +217,8 @@ def compile_kernels(network: Network, datasets: list[Dataset], method: str, thre
         y = np.full((count, network.n_outputs), np.nan if missing else 0.0)
         data = Dataset(np.zeros((count, network.n_inputs)), y, np.ones(y.shape), [1] * count)
         with np.errstate(all="ignore"):
-            call(Loss(network, data, 1), np.append(network.init(0), np.zeros(count * network.n_state)))
+            loss = Loss(network, data, 1).for_method(method)
+            call(loss, np.append(network.init(0), np.zeros(count * network.n_state)))
 
     run_all(run, list(product(calls, shapes)), threads)
     import scipy.optimize  # noqa: F401  (loading it is no part of training either)

@@ -163,9 +163,10 @@ def _plan(
     continued: bool,
 ) -> FitPlan:
     spec = network.spec
-    if options.method == "lm" and _size(spec, data) > _MOST_MATRIX_SIZE:
+    size = spec.n_free if is_reservoir(spec) else _size(spec, data)
+    if options.method == "lm" and size > _MOST_MATRIX_SIZE:
         raise OptionError(
-            f"lm takes up to {_MOST_MATRIX_SIZE:,} weights and initial states, not {_size(spec, data):,}: "
+            f"lm takes up to {_MOST_MATRIX_SIZE:,} weights and initial states, not {size:,}: "
             "leave the method to fit, or choose adam or lbfgs"
         )
     last_method = "lbfgs" if method == "lm" and not (options.method or _lm_takes_all(spec, data)) else method
@@ -228,11 +229,7 @@ def _penalised(spec: Spec) -> Array:
 
 
 def _size(spec: Spec, data: Dataset) -> int:
-    return spec.n_free + _trained_state(spec) * len(data.lengths)
-
-
-def _trained_state(spec: Spec) -> int:
-    return 0 if is_reservoir(spec) else spec.n_state
+    return spec.n_free + spec.n_state * len(data.lengths)
 
 
 def _enough_steps(spec: Spec) -> int:
@@ -248,7 +245,7 @@ def _most_size(spec: Spec) -> int:
 
 def _most_searched_steps(spec: Spec, data: Dataset) -> int:
     """Each record adds a state to lm's matrix, so of very many records it searches on only some."""
-    if _size(spec, data) <= _most_size(spec) or not _trained_state(spec):
+    if _size(spec, data) <= _most_size(spec) or not spec.n_state:
         return len(data.y)
     records = min(_most_size(spec) - spec.n_free, _MOST_EXCERPT_STATES) // spec.n_state
     return len(data.y) * min(records, len(data.lengths)) // len(data.lengths) if records > 3 else len(data.y)
@@ -275,7 +272,7 @@ def _default_method(spec: Spec, form: AffineForm | None, data: Dataset) -> str:
 
 def _seconds_per_step(spec: Spec, method: str) -> float:
     """One iteration's cost for each sample, as measured on one AVX2 core."""
-    n, state = spec.n_free, _trained_state(spec)
+    n, state = spec.n_free, spec.n_state
     gradient = 5e-8 + 2e-10 * spec.n_weights + 1e-9 * sum(equation.value.size for equation in spec.equations)
     if method == "lm":
         return 4 * gradient + (n + state) * (2.8e-11 * n * spec.n_outputs + 5e-11 * state**2 + 2e-9)

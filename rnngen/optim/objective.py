@@ -55,8 +55,10 @@ def normal_matrix_of(objective: Any, w: Array) -> Array:
 
 
 def holding_fixed(objective: Any) -> Any:
-    """Looked up on the class, since a wrapper that forwards attributes would be left out of the answer."""
-    return objective.holding_fixed() if offers(type(objective), "holding_fixed") else objective
+    """The objective's twin, unless a wrapper, a subclass or a replaced method would be left out of it."""
+    own = vars(type(objective))
+    plain = "holding_fixed" in own and own.keys().isdisjoint(getattr(objective, "__dict__", ()))
+    return objective.holding_fixed() if plain else objective
 
 
 def matrix_entries(objective: object, matrix: Array, size: int) -> NDArray[np.intp]:

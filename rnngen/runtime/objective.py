@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -22,7 +21,7 @@ from rnngen.runtime.kernels import Kernels
 from rnngen.runtime.normal import normal_matrix
 from rnngen.runtime.padding import Padding
 from rnngen.runtime.samples import Job, Samples
-from rnngen.runtime.weights import free_weights, per_weight
+from rnngen.runtime.weights import per_weight
 
 DEFAULT_MEMORY = 1 << 30
 _AFTER_NOTHING, _AFTER_VALUE, _AFTER_GRADIENT = range(3)
@@ -91,7 +90,10 @@ class Objective:
         self._states, self._order = samples.state, np.arange(len(samples.lengths))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Objective, (self._kernels, self._samples, self._has_states, self.threads, self._memory)
+        whole = (self._kernels, self._samples, self._has_states, self.threads, self._memory)
+        if self._free is None:
+            return Objective, whole
+        return Objective.holding_fixed, (Objective(*whole), not self._train_state)
 
     def holding_fixed(self, states: bool = False) -> Objective:
         """The same loss, with no derivative work for the fixed parameters, nor with `states` for those.
@@ -101,12 +103,11 @@ class Objective:
         fixed = self._per_entry("fixed", False)
         if fixed is None or self._free is not None or not np.array_equal(fixed, np.asarray(self.fixed)):
             return self
-        twin = copy(self)
-        twin.fixed = np.append(fixed[: self.n_weights], np.full(self.size - self.n_weights, states))
         samples = replace(self._samples, state=self._samples.state.copy())
-        twin._start(
-            samples, self._has_states and not states, np.flatnonzero(free_weights(self._kernels.spec))
-        )
+        twin = Objective(self._kernels, samples, self._has_states, self.threads, self._memory)
+        twin.lower, twin.upper, held = self.lower, self.upper, fixed[: self.n_weights]
+        twin.fixed = np.append(held, np.full(self.size - self.n_weights, states))
+        twin._start(samples, self._has_states and not states, np.flatnonzero(~held))
         return twin
 
     def value(self, w: ArrayLike) -> float:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 Shape = tuple[int, ...]
 
@@ -199,9 +200,10 @@ class Spec:
 
     def state_offset(self, name: str, lag: int) -> int:
         """Where a memory's value of `lag` steps ago starts in the flat state."""
-        end = 0
-        for memory in self.memories:
-            end += memory.size * memory.depth
-            if memory.name == name:
-                return end - lag * memory.size
-        raise KeyError(name)
+        end, size = self._memory_ends[name]
+        return end - lag * size
+
+    @cached_property
+    def _memory_ends(self) -> dict[str, tuple[int, int]]:
+        ends = accumulate(memory.size * memory.depth for memory in self.memories)
+        return {memory.name: (end, memory.size) for memory, end in zip(self.memories, ends, strict=True)}

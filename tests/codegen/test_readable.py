@@ -11,7 +11,7 @@ from rnngen.codegen.names import Identifiers
 from rnngen.codegen.printer import c_text
 from rnngen.codegen.prune import without_comments
 from rnngen.codegen.variant import KERNELS, Variant
-from rnngen.spec import load
+from rnngen.spec import load, parse
 from tests.support.paths import ROOT
 
 GRNN = (ROOT / "generated" / "grnn.c").read_text()
@@ -70,3 +70,12 @@ def test_the_printer_keeps_the_order_of_roundings_and_folds_offsets():
     assert c_text(minus(minus(a))) == "-(-a)" and c_text(minus(a, minus(b, c))) == "a - (b - c)"
     address = tree.pointer("p") + 0 - tree.ELEMENT * 2 + 40 + 2
     assert c_text(tree.first_lane(tree.splat(tree.element_at(address)))) == "p[42 - 2 * i]"
+
+
+def test_a_description_cannot_pass_for_code():
+    text = load("grnn").source.replace(
+        'description = "', 'description = "INLINE void forward_block( @LINE x@ '
+    )
+    code = generate(parse(text), Variant("float64", ("gradient",)), "net").code
+    (line,) = re.findall(r"line +(\d+)  forward_block", code)
+    assert "@LINE x@" in code and code.splitlines()[int(line) - 1].startswith("/* Forward equations")

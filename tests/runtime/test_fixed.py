@@ -1,5 +1,6 @@
 """Training takes no derivatives by fixed parameters, and nothing else changes."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -40,7 +41,10 @@ def problem(lengths=(60,), n=4, **options):
 )
 def test_holding_fixed_leaves_out_their_derivatives_and_no_others(lengths, train_state, states):
     whole, x = problem(lengths, train_state=train_state)
-    held, v = whole.holding_fixed(states), np.random.default_rng(1).normal(size=len(x))
+    held, v = (
+        pickle.loads(pickle.dumps(whole.holding_fixed(states))),
+        np.random.default_rng(1).normal(size=len(x)),
+    )
     free = ~held.fixed
     assert whole.value_and_grad(x)[1][~free].all() and held.value(x) == whole.value(x)
     assert_allclose(held.value_and_grad(x)[1], free * whole.value_and_grad(x)[1], atol=1e-12)
@@ -73,6 +77,10 @@ def test_minimize_sees_wrappers_penalties_and_changed_masks():
     wrapper = Forwarding(objective)
     wrapper.value_and_grad = lambda w: (wrapper.value(w), objective.value_and_grad(w)[1])
     assert min(rnngen.minimize(wrapper, w, "lm", max_iter=3).history) > 1000
+
+    replaced, _ = problem()
+    replaced.value_and_grad = wrapper.value_and_grad
+    assert rnngen.minimize(replaced, w, "adam", max_iter=1, diagnose=False).history[0] > 1000
 
     objective.fixed = None
     assert (rnngen.minimize(objective, w, "lm", max_iter=3).x != w).all()

@@ -31,16 +31,15 @@ class Storage:
         self.data = {array: self.tape.rows(array, width, wide) for array, width in widths.items()}
         self.output = self.tape.rows("outputs", sweep.output.size, wide) if sweep.output else None
 
+        spanned = {x.label for x in leaves if x.op is Op.WINDOW and x.dims[0] != x.dims[1]}
         self.memories: dict[str, Place] = {}
         for memory in sweep.memories:
             stem = in_role(sweep.name, memory.name) + " from later" * sweep.backwards
-            spans_lags = any(
-                x.op is Op.WINDOW and x.label == memory.name and x.size > memory.size for x in leaves
-            )
+            padding = memory.size > 1 and memory.name not in spanned
             self.memories[memory.name] = (
                 self.tape.slot(stem, memory.size, wide)
                 if memory.depth == 1
-                else self.tape.rows(stem, memory.size, wide, memory.depth, not spans_lags and memory.size > 1)
+                else self.tape.rows(stem, memory.size, wide, memory.depth, padding)
             )
         self.kept = {w.value: self.memories[w.memory.name] for w in sweep.writes if not sweep.backwards}
         self.extra = [node for node in work.kept if node not in self.kept]

@@ -13,11 +13,11 @@ from rnngen.codegen.body import Body
 from rnngen.codegen.emit import Phase, Store, emit_phase, invariants
 from rnngen.codegen.learner.direct import OWNER, ROW, VALUE, Columns, DirectTerm
 from rnngen.codegen.learner.variant import weight_offsets
-from rnngen.codegen.names import Caption, Names, captions_of, in_role
-from rnngen.codegen.past import FlatState
+from rnngen.codegen.names import Caption, Names, captions_of
+from rnngen.codegen.past import FlatState, advancing
 from rnngen.codegen.places import Place
 from rnngen.codegen.target import CodeTarget, Lanes, Past, Weights, padded
-from rnngen.codegen.tree import ELEMENT, LANES, ConstantArray, Statement, Symbol, Type, pointer
+from rnngen.codegen.tree import ELEMENT, LANES, ConstantArray, Symbol, Type, pointer
 from rnngen.codegen.workspace import Temporaries
 from rnngen.ir import build
 from rnngen.ir.node import WEIGHTS, Node, Op, dependents, walk
@@ -79,14 +79,14 @@ class LearnerStep:
         self.temporaries = Temporaries(target)
         known = source_places(spec, nodes) | self.state.windows(nodes)
         body = Body(target, Names(captions, roots), known, self.temporaries)
-        stores, advance = _pushes(body, values, self.state)
+        stores, advance = advancing(body, values, self.state)
         stores += [Store(node, Place(pointer(name))) for name, node in results.items()]
         emit_phase(body, Phase(target, stores, needed=needed))
 
         leaves |= self._direct_terms(body, nodes, columns.terms)
         wide = body.inner(across, {})
-        stores, epilogue = _pushes(wide, tangents, self.slopes)
-        result = wide.array("row", rows.size)
+        stores, epilogue = advancing(wide, tangents, self.slopes)
+        result = wide.array("new_rows", rows.size)
         copy = tree.store(pointer("rows") + _COLUMNS * ELEMENT + _COLUMN, result.get(ELEMENT))
         body.add(*wide.statements)
         phase = Phase(
@@ -130,17 +130,6 @@ class LearnerStep:
             tree.Loop(ELEMENT, _FREE, [tree.store(place.address(ELEMENT), vector)], 0, LANES, self.pragma)
         )
         return place
-
-
-def _pushes(body: Body, sweeps: Sequence[Sweep], state: FlatState) -> tuple[list[Store], list[Statement]]:
-    """Stores of the memories' new values, and the statements that then append them to the state."""
-    stores, pushes = [], []
-    for sweep in sweeps:
-        for write in sweep.writes:
-            name = body.locals.fresh(in_role(sweep.name, write.memory.name), "k")
-            stores.append(Store(write.value, body.array(name, write.value.size)))
-            pushes.append(state.advance(sweep.name, write.memory, stores[-1].place))
-    return stores, pushes
 
 
 def _origins(node: Node) -> list[tuple[Node, int]]:
