@@ -24,7 +24,7 @@ def render(
     with figures.style(), np.errstate(all="ignore"):
         sections = [_section(model, *subject) for subject in subjects[:_MOST_SECTIONS]]
         curve = history and figures.learning_curve(history)
-    templates = environment().overlay(autoescape=True, keep_trailing_newline=False)
+    templates = environment().overlay(autoescape=True)
     page = templates.get_template("report.html.j2").render(
         model=model,
         colours=figures.COLOURS,
