@@ -103,7 +103,7 @@ class Names(Identifiers):
                 self._users.update(dict.fromkeys(node.args, user))
 
     def stem(self, node: Node) -> str:
-        """Its own name, or one from its operands, or that of the signal that it is a term of."""
+        """Its own name, or one from its operands, or else that of the nearest signal that has one."""
         if name := self._own(node):
             return name
         operands = [self._own(arg) for arg in node.args]
@@ -112,7 +112,11 @@ class Names(Identifiers):
         joint = "times" if node.op is Op.PRODUCT else _JOINTS.get(node.name)
         if len(operands) == 2 and all(operands) and joint:
             return f" {joint} ".join(operands)
-        return f"{self._users.get(node) or next(filter(None, operands), '')} term"
+        user = self._users.get(node)
+        while not user and node.args:
+            user = next(filter(None, map(self._own, node.args)), "")
+            node = node.args[0]
+        return f"{user or 'constant'} term"
 
     def _own(self, node: Node) -> str:
         if node in self.captions and self.captions[node].name:
