@@ -44,6 +44,7 @@ SMALLEST = {
     "python -m benchmarks.embedded": "desktop --cases grnn:8",
     "python -m benchmarks.numerics": "--functions tanh",
     "python -m benchmarks.online": "--alone --units 2 --dtypes float64 --methods rtrl",
+    "python -m benchmarks.plants": "--plants lags --conditions short --time-limit 1",
     "python -m benchmarks.tracking": "--seeds 1 --only step",
     "python tests/fuzz specs -max_total_time=60": "-runs=50",
     "python tests/sanitized.py 0 2000 --quick": "--help",  # test_sanitized.py runs it

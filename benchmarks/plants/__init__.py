@@ -1,0 +1,1 @@
+"""Simulated plants with known truth, measured under field conditions."""
