@@ -174,7 +174,7 @@ class OracleComparison:
     def _in_blocks(self, outputs: Array, state: Array, values: list[float], slopes: list[Array]) -> _Results:
         spec = self._spec
         outputs, state = np.reshape(outputs, (-1, spec.n_outputs)), np.atleast_2d(state)
-        lines = spans({memory.name: memory.size * memory.depth for memory in spec.memories})
+        lines = spans({memory.name: memory.n_state for memory in spec.memories})
         results = [
             {name: outputs[:, span] for name, span in spans(spec.outputs).items()},
             {memory.label: state[:, lines[memory.name]] for memory in spec.memories},

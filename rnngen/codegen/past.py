@@ -12,7 +12,7 @@ from rnngen.codegen.names import in_role
 from rnngen.codegen.places import Place, reals
 from rnngen.codegen.target import CodeTarget, padded
 from rnngen.codegen.tree import Statement, Symbol, Type
-from rnngen.ir.node import Node, Op
+from rnngen.ir.node import Node, Op, spanned_memories
 from rnngen.ir.sweep import Sweep
 from rnngen.spec.model import Memory
 
@@ -29,7 +29,7 @@ class FlatState:
         for sweep in sweeps:
             for memory in sweep.memories:
                 self._starts[sweep.name, memory.name] = memory, self.size
-                self.size += memory.size * memory.depth
+                self.size += memory.n_state
 
     def row(self, sweep: str, name: str, lag: int) -> Place:
         memory, start = self._starts[sweep, name]
@@ -76,7 +76,7 @@ class RingState:
 
     def __init__(self, memories: Sequence[Memory], nodes: Iterable[Node], target: CodeTarget) -> None:
         windows = [node for node in nodes if node.op is Op.WINDOW]
-        spanned = {window.label for window in windows if window.dims[0] != window.dims[1]}
+        spanned = spanned_memories(windows)
         whole = {m: m.size > 1 and m.name not in spanned and m.depth <= _DEEPEST_PADDED for m in memories}
         rings, end = {}, 0
         # Whole vectors first, so that they are aligned if the state is.

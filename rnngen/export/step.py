@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from rnngen.codegen import tree
 from rnngen.codegen.body import Body
@@ -38,7 +39,7 @@ class StepCode:
     nodes: list[Node]
     per_column: list[Statement] = field(default_factory=list)
 
-    @property
+    @cached_property
     def uses(self) -> set[str]:
         return tree.names_in([self.declarations, self.statements, self.per_column])
 

@@ -19,7 +19,7 @@ from rnngen.fitting.plan import FitPlan
 from rnngen.optim.blas import one_thread
 from rnngen.optim.objective import matrix_entries
 from rnngen.runtime.arrays import Array
-from rnngen.runtime.weights import free_weights, per_weight
+from rnngen.runtime.weights import centers, free_weights, per_weight
 
 _HORIZONS = (15, 6, 30, 10)
 # The penalty pulls a random weight towards this share of its first value.
@@ -108,7 +108,7 @@ def _first_point(
     plan: FitPlan, loss: Loss, number: int, random: np.random.Generator, budget: TrainingBudget
 ) -> Iterate:
     spec = plan.network.spec
-    center = np.concatenate([np.empty(0), *(np.broadcast_to(p.center, p.size) for p in spec.parameters)])
+    center = centers(spec)
     w = plan.network.init(random if number else plan.options.seed).astype(np.float64)
     moving = free_weights(spec)
     if spec.physical and number:

@@ -153,3 +153,8 @@ def dependents(roots: Iterable[Node], is_variable: Callable[[Node], bool]) -> di
         if is_variable(node) or any(arg in found for arg in node.args):
             found[node] = None
     return found
+
+
+def spanned_memories(nodes: Iterable[Node]) -> set[str]:
+    """The memories of which a window reads several lags, so that their rows must stand end to end."""
+    return {node.label for node in nodes if node.op is Op.WINDOW and node.dims[0] != node.dims[1]}

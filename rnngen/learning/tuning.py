@@ -9,7 +9,7 @@ from rnngen.learning import defaults
 from rnngen.learning.probe import like_training, typical_state
 from rnngen.learning.settings import parameters_named, resolve_settings
 from rnngen.runtime.arrays import Array
-from rnngen.runtime.weights import free_weights, per_parameter
+from rnngen.runtime.weights import centers, free_weights, per_parameter
 from rnngen.spec.model import Spec
 from rnngen.system import FLOAT64, System
 
@@ -59,7 +59,7 @@ def _power(model: System, u: Array) -> float:
 def _information(model: System, u: Array, noise: Array) -> Array:
     """What a typical sample tells of each weight: its squared slopes, over the outputs' noise variances."""
     variance, squares = _mean_squares(model, u, np.eye(len(model.w)))
-    first = np.abs(np.concatenate([np.broadcast_to(p.center, p.size) for p in model.spec.parameters]))
+    first = np.abs(centers(model.spec))
     # A weight that starts from zero, as an offset does, has no size of its own.
     size = np.maximum(np.abs(model.w), np.where(first > 0, first, max(np.sqrt(variance.max()), 1)))
     # Other inputs may wake a weight that these leave idle. So its own size is taken to move an output fully.

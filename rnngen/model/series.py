@@ -32,5 +32,5 @@ def fed_state(spec: Spec, state: Array, fed: Spec, last_targets: Array) -> Array
         return dict(zip(sizes, np.split(values, np.cumsum([*sizes.values()], dtype=int)), strict=False))
 
     past = cut(last_targets, {target_of(name): size for name, size in spec.outputs.items()})
-    past |= cut(state, {memory.name: memory.size * memory.depth for memory in spec.memories})
+    past |= cut(state, {memory.name: memory.n_state for memory in spec.memories})
     return np.concatenate([np.zeros(0), *(past[memory.name] for memory in fed.memories)])

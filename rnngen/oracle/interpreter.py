@@ -29,7 +29,7 @@ class Interpreter:
         for name, span in spans({p.name: p.size for p in spec.parameters}).items():
             self._given[name] = _columns(weights, span)
         # Each delay line is one row, oldest value first.
-        lines = spans({memory.name: memory.size * memory.depth for memory in spec.memories})
+        lines = spans({memory.name: memory.n_state for memory in spec.memories})
         self._past = {name: _columns(state, span) for name, span in lines.items()}
 
         self._varying: dict[Expr, Sequence[Expr]] = {}

@@ -18,6 +18,11 @@ def free_weights(spec: Spec) -> Array:
     return np.logical_not(per_weight(spec, "fixed"))
 
 
+def centers(spec: Spec) -> Array:
+    """The middle of the range that each weight is first drawn from."""
+    return np.concatenate([np.empty(0), *(np.broadcast_to(p.center, p.size) for p in spec.parameters)])
+
+
 def per_parameter(spec: Spec, flat: Array) -> list[Array]:
     """Each parameter's flat part of a vector, as a view."""
     return np.split(flat, np.cumsum([p.size for p in spec.parameters], dtype=int))[:-1]

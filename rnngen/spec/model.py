@@ -146,6 +146,11 @@ class Memory:
     size: int
     depth: int
 
+    @property
+    def n_state(self) -> int:
+        """Its share of the flat state."""
+        return self.size * self.depth
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -196,7 +201,7 @@ class Spec:
 
     @cached_property
     def n_state(self) -> int:
-        return sum(memory.size * memory.depth for memory in self.memories)
+        return sum(memory.n_state for memory in self.memories)
 
     def state_offset(self, name: str, lag: int) -> int:
         """Where a memory's value of `lag` steps ago starts in the flat state."""
@@ -205,5 +210,5 @@ class Spec:
 
     @cached_property
     def _memory_ends(self) -> dict[str, tuple[int, int]]:
-        ends = accumulate(memory.size * memory.depth for memory in self.memories)
+        ends = accumulate(memory.n_state for memory in self.memories)
         return {memory.name: (end, memory.size) for memory, end in zip(self.memories, ends, strict=True)}

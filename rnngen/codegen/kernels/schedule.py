@@ -89,7 +89,7 @@ class JacobianLayout:
         for memory in local.memories:
             self.memories.append((memory, self.seeds, self.moving, (memory.depth - 1) * memory.size))
             self.seeds += memory.size
-            self.moving += memory.depth * memory.size
+            self.moving += memory.n_state
 
 
 def driver_call(code: SweepCode, function: CFunction, **others: str) -> Sequence[Statement]:

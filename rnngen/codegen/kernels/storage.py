@@ -11,7 +11,7 @@ from rnngen.codegen.places import Place
 from rnngen.codegen.target import CodeTarget
 from rnngen.codegen.tree import STEP
 from rnngen.codegen.workspace import Region, room
-from rnngen.ir.node import Node, Op
+from rnngen.ir.node import Node, Op, spanned_memories
 from rnngen.ir.step import INPUT, SCALE, TARGET
 
 
@@ -31,7 +31,7 @@ class Storage:
         self.data = {array: self.tape.rows(array, width, wide) for array, width in widths.items()}
         self.output = self.tape.rows("outputs", sweep.output.size, wide) if sweep.output else None
 
-        spanned = {x.label for x in leaves if x.op is Op.WINDOW and x.dims[0] != x.dims[1]}
+        spanned = spanned_memories(leaves)
         self.memories: dict[str, Place] = {}
         for memory in sweep.memories:
             stem = in_role(sweep.name, memory.name) + " from later" * sweep.backwards

@@ -60,7 +60,7 @@ class LearnerStep:
             if old in captions and new not in captions
         }
 
-        moving = sum(memory.size * memory.depth for sweep in tangents for memory in sweep.memories)
+        moving = sum(memory.n_state for sweep in tangents for memory in sweep.memories)
         self.state = FlatState(values, Place(pointer("state")))
         self.slopes = FlatState(tangents, Place(pointer("slopes") + _COLUMN * moving, wide=True))
         self.n_rows, self.tables = rows.size, list[ConstantArray]()
