@@ -52,6 +52,18 @@ class StatePrior:
     correlation: Array  # for each output: the share of a residual that carries over to the next sample
 
 
+@dataclass(frozen=True, eq=False)
+class Disturbance:
+    """What the inputs do not explain of each output, in the network's own units.
+
+    measured = free run + v + news, with v(k+1) = pole * v(k) + gain * news(k).
+    """
+
+    pole: Array  # from 0 to 1, which is a drift
+    gain: Array  # 0 for white noise
+    innovation: Array  # the standard deviation of the news
+
+
 @dataclass(eq=False)
 class System:
     """A network with its weights, and the scaling between it and the plant."""
@@ -65,7 +77,15 @@ class System:
     sample_time: float | None
     state: Array
     prior: StatePrior | None
+    disturbance: Disturbance | None = None
+    input_range: Array | None = None  # (2, nu): the least and most of each training input, in physical units
+    lead: int = 0  # samples by which the recorded outputs come before the network's, which is causal
 
     @property
     def spec(self) -> Spec:
         return self.network.spec
+
+    @property
+    def delays(self) -> tuple[int, ...]:
+        """Each input column's dead time in samples. It is negative if the outputs were recorded early."""
+        return tuple(delay - self.lead for delay in self.spec.delays)

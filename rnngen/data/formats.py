@@ -44,7 +44,7 @@ def read_audio(paths: dict[str, str], whole_input: bool) -> Table:
     tables, origin = [*map(read_table, paths.values())], " and ".join(paths.values())
     signals = [(table.samples(range(len(table.names))).values, table.sample_time or 1.0) for table in tables]
     pair = ArrayTable(origin, [*zip(paths, same_length(signals, origin, whole_input), strict=True)])
-    pair.sample_time = tables[0].sample_time
+    pair.sample_time, pair.audio = tables[0].sample_time, True
     return pair
 
 
@@ -104,7 +104,7 @@ def _read_wav(origin: str, stream: BinaryIO, *_: object) -> Table:
     except soundfile.LibsndfileError as error:
         raise DataError(f"cannot read {origin} as a .wav file: {error.error_string}") from error
     table = ArrayTable(origin, [("y", channels[:, 0] if (channels == channels[:, :1]).all() else channels)])
-    table.sample_time = 1 / rate
+    table.sample_time, table.audio = 1 / rate, True
     return table
 
 

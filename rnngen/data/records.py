@@ -114,7 +114,8 @@ def _record(table: Table, selection: Selection, samples: SampleBlock, clock: Clo
     time = " and ".join(table.names[n] for n in clock.numbers + clock.stamps)
     reading = "; ".join(filter(None, [table.form, chosen, time and f"time from {time}"]))
     arrays = u.copy(), y.copy() if outputs else None, weight[:, 0] if selection.weight else None
-    return Record(*arrays, inputs, outputs, table.sample_time, table.origin, clock.unit, reading), times
+    source = table.sample_time, table.origin, clock.unit, reading
+    return Record(*arrays, inputs, outputs, *source, audio=table.audio), times
 
 
 def _tables(sources: list[Any], request: ColumnRequest, dialect: Dialect) -> Iterator[Table]:

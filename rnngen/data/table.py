@@ -51,6 +51,7 @@ class SampleBlock(NamedTuple):
 class Table(ABC):
     row_word, header_place, form, remark = "row", "", "", ""
     sample_time: float | None = None
+    audio = False
     lengths: Sequence[int] = ()  # of the columns, where they are variables that may differ in length
     signals: int | None = None  # how many of the columns are signals, if a DataFrame's index follows them
     experiments: Sequence["Table"] = ()  # if the source holds several runs of these columns

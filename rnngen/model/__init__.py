@@ -1,7 +1,7 @@
 """A trained model in physical units, and its file."""
 
 from rnngen.model.model import Model, load
-from rnngen.model.training import Training
-from rnngen.system import Scaling, StatePrior
+from rnngen.model.training import SetAside, Training
+from rnngen.system import Disturbance, Scaling, StatePrior
 
-__all__ = ["Model", "Scaling", "StatePrior", "Training", "load"]
+__all__ = ["Disturbance", "Model", "Scaling", "SetAside", "StatePrior", "Training", "load"]

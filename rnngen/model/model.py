@@ -21,8 +21,9 @@ from rnngen.optim import options
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
+from rnngen.spec import limits
 from rnngen.spec.targets import outputs_read_targets
-from rnngen.system import FLOAT64, Scaling, StatePrior, System
+from rnngen.system import FLOAT64, Disturbance, Scaling, StatePrior, System
 
 if TYPE_CHECKING:
     from rnngen.bridges.linear import Linearization
@@ -51,6 +52,9 @@ class Model(System):
         state: ArrayLike | None = None,
         prior: StatePrior | None = None,
         training: Training | None = None,
+        disturbance: Disturbance | None = None,
+        input_range: ArrayLike | None = None,
+        lead: int = 0,
     ) -> None:
         if not isinstance(network, Network):
             raise OptionError(f"a Model takes a network from rnngen.compile, not {type(network).__name__}")
@@ -74,6 +78,9 @@ class Model(System):
             _finite(prior.correlation, (ny,), "the prior's correlation"),
         )
         self.training = training
+        self.disturbance = None if disturbance is None else _disturbance(disturbance, ny)
+        self.input_range = None if input_range is None else _input_range(input_range, nu)
+        self.lead = options.count("lead", lead, least=0, most=limits.LAG if nu else 0)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(names) for names in (self.input_names, self.output_names))
@@ -270,6 +277,26 @@ def _scaling(scaling: Scaling | None, width: int, role: str) -> Scaling:
     if not scale.all():
         raise DataError(f"{role} scale must not be zero")
     return Scaling(_finite(scaling.offset, (width,), f"{role} offset"), scale)
+
+
+def _disturbance(given: Disturbance, width: int) -> Disturbance:
+    if not isinstance(given, Disturbance):
+        raise OptionError(f"disturbance must be a rnngen.model.Disturbance, not {type(given).__name__}")
+    pole, gain, innovation = (
+        _finite(values, (width,), f"the disturbance's {name}") for name, values in vars(given).items()
+    )
+    if ((pole < 0) | (pole > 1)).any():
+        raise DataError("the disturbance's pole must be from 0 to 1")
+    if (innovation < 0).any():
+        raise DataError("the disturbance's innovation must not be negative")
+    return Disturbance(pole, gain, innovation)
+
+
+def _input_range(given: ArrayLike, width: int) -> Array:
+    ends = _finite(given, (2, width), "input_range")
+    if (ends[0] > ends[1]).any():
+        raise DataError("input_range must hold each input's least value in its first row, and then its most")
+    return ends
 
 
 def _names(names: Sequence[str] | None, width: int, letter: str) -> tuple[str, ...]:

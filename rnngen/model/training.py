@@ -7,6 +7,16 @@ import numpy as np
 from rnngen.runtime.arrays import Array
 
 
+@dataclass(frozen=True)
+class SetAside:
+    """A sample that training did not believe. An input was bridged by a line, and an output left out."""
+
+    record: int  # among the training records, from 0
+    sample: int  # in that record, from 0
+    column: str  # an input's or an output's name
+    value: float  # in physical units
+
+
 @dataclass(frozen=True, eq=False)
 class Training:
     """How a model was trained.
@@ -31,6 +41,9 @@ class Training:
     warnings: tuple[str, ...] = ()
     # For each combination of sizes tried: those sizes, and the validation error as in the histories.
     search: tuple[tuple[dict[str, int], float], ...] = ()
+    criterion: str = "free run"  # whose errors were minimised: "free run" or "innovations"
+    findings: tuple[str, ...] = ()  # plain sentences on what was chosen from the data
+    set_aside: tuple[SetAside, ...] = field(default=(), repr=False)
 
     @property
     def iterations(self) -> int:

@@ -30,6 +30,7 @@ class Record:
     description: str = ""  # how the source was understood
     rows: Integers | None = None  # each sample's row of the source, or -1; None if they are the same
     pause: int = 0  # samples lost since the source's previous record
+    audio: bool = False  # whether it was read from WAV files
 
     def in_order_of(self, inputs: Sequence[str], outputs: Sequence[str]) -> Record:
         """With its columns in the order of these names, if they are its own in another order."""

@@ -165,6 +165,8 @@ class Spec:
 
     In a `physical` spec, signals and parameters are in physical units, which scaling must leave alone.
 
+    `delays` has each input column's dead time. The equations hold them already, and their memories come last.
+
     `notes` point at what is legal, but likely not what the author meant.
     """
 
@@ -181,6 +183,7 @@ class Spec:
     sample_time: float | None = None
     physical: bool = False
     notes: tuple[str, ...] = ()
+    delays: tuple[int, ...] = ()
 
     @cached_property
     def n_inputs(self) -> int:
