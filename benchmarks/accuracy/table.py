@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.accuracy.rows import DEFAULTS_SECONDS, LINEAR_MARGIN, TARGETS, convention
+from benchmarks.accuracy.rows import DEFAULTS_SECONDS, LINEAR_MARGIN, TARGETS, Row, convention
 
 Entry = dict[str, Any]
 # A fit stops at the first iteration that ends past its limit, and then has the model to put together.
 TIME_SLACK = 1.05
+_SCORES = {"test_rmse": "RMSE", "settled_rmse": "RMSE, settled", "mean_fit": "mean fit %", "esr": "ESR"}
 
 
 def markdown(results: Entry) -> str:
     stored = results["rows"]
-    targets = [_target_line(stored[row.name]) for row in TARGETS if row.name in stored]
+    targets = [line for row in TARGETS if row.name in stored for line in _target_lines(row, stored[row.name])]
     defaults = [
         _defaults_line(entry, stored.get(f"linear/{entry['plant']}"))
         for name, entry in sorted(stored.items())
@@ -25,7 +26,7 @@ def markdown(results: Entry) -> str:
     entries += [race for each in results["races"].values() for race in each.values()]
     setups = sorted({entry["setup"] for entry in entries})
     tables = [
-        _table("set, spec, seeds, test RMSE: median, least to most, target, time, met, best found", targets),
+        _table("set, spec, test score, seeds, median, least to most, target, time, met, best found", targets),
         _table(
             "plant, seeds, no options: median, least to most, linear, worst ratio, longest time, met",
             defaults,
@@ -37,37 +38,44 @@ def markdown(results: Entry) -> str:
     return "\n\n".join([*filter(None, tables), *(f"Measured on {setup}." for setup in setups)]) + "\n"
 
 
-def _errors(entry: Entry, seeds: Iterable[str] | None = None) -> np.ndarray:
-    """A row for each seed. A run that diverged counts as infinite."""
-    errors = np.array([entry["runs"][seed]["test_rmse"] for seed in seeds or entry["runs"]], float)
-    return np.where(np.isnan(errors), np.inf, errors)
+def _scores(entry: Entry, score: str = "test_rmse") -> np.ndarray:
+    """A row for each seed. A run that diverged counts as infinitely bad."""
+    values = np.array([run[score] for run in entry["runs"].values()], float)
+    return np.where(np.isnan(values), _sign(score) * np.inf, values)
 
 
-def _figures(values: Iterable[float], plant: str | None = None) -> str:
-    return f"{' / '.join(f'{value:.3g}' for value in values)} {convention(plant).unit}".strip()
+def _sign(score: str) -> int:
+    """That which makes less better."""
+    return -1 if score == "mean_fit" else 1
 
 
-def _spread(entry: Entry) -> list[str]:
-    errors = _errors(entry)
-    ranges = " / ".join(f"{column.min():.3g} to {column.max():.3g}" for column in errors.T)
-    return [str(len(errors)), _figures(np.median(errors, axis=0), entry["plant"]), ranges]
+def _figures(values: Iterable[float], plant: str | None = None, digits: int = 3) -> str:
+    return f"{' / '.join(f'{value:.{digits}g}' for value in values)} {convention(plant).unit}".strip()
 
 
-def _target_line(entry: Entry) -> list[str]:
+def _spread(entry: Entry, score: str = "test_rmse") -> list[str]:
+    values = _scores(entry, score)
+    ranges = " / ".join(f"{column.min():.3g} to {column.max():.3g}" for column in values.T)
+    return [str(len(values)), _figures(np.median(values, axis=0), entry["plant"]), ranges]
+
+
+def _target_lines(row: Row, entry: Entry) -> list[list[str]]:
+    judged, *others = convention(row.plant).scores
     seconds = np.median([run["seconds"] for run in entry["runs"].values()])
-    limit = next(row.options["time_limit"] for row in TARGETS if row.name == entry["name"])
-    met = (np.median(_errors(entry), axis=0) <= entry["target"]).all() and seconds <= TIME_SLACK * limit
-    sizes = "".join(f", {name} {size}" for name, size in entry["options"].get("sizes", {}).items())
-    target = f"{_figures(entry['target'])} in {limit:g} s"
-    verdict = "yes" if met else "**no**"
+    limit = row.options.get("time_limit", np.inf)
+    values = _scores(entry, judged)
+    margins = _sign(judged) * ((values if row.every_seed else np.median(values, axis=0)) - row.target)
+    met = (margins <= 0).all() and seconds <= TIME_SLACK * limit
+    spec = row.spec + "".join(f", {name} {size}" for name, size in row.options.get("sizes", {}).items())
+    target = (
+        _figures(row.target, digits=4)
+        + f" in {limit:g} s" * (limit < np.inf)
+        + ", every seed" * row.every_seed
+    )
+    verdict = [target, f"{seconds:.1f} s", "yes" if met else "**no**", row.published]
     return [
-        entry["plant"],
-        entry["spec"] + sizes,
-        *_spread(entry),
-        target,
-        f"{seconds:.1f} s",
-        verdict,
-        entry["published"],
+        [row.plant, spec, _SCORES[score], *_spread(entry, score), *(verdict if score == judged else [""] * 4)]
+        for score in (judged, *others)
     ]
 
 
@@ -76,7 +84,7 @@ def _defaults_line(entry: Entry, linear: Entry | None) -> list[str]:
     seconds = max(run["seconds"] for run in entry["runs"].values())
     if linear is None:
         return [entry["plant"], *_spread(entry), "not run", "", f"{seconds:.1f} s", ""]
-    theirs, ours = np.median(_errors(linear), axis=0), _errors(entry)
+    theirs, ours = np.median(_scores(linear), axis=0), _scores(entry)
     worst = (ours / theirs).max() if np.isfinite(ours).all() else np.inf
     verdict = "yes" if worst <= LINEAR_MARGIN and seconds <= DEFAULTS_SECONDS else "**no**"
     return [entry["plant"], *_spread(entry), _figures(theirs), f"{worst:.2f}", f"{seconds:.1f} s", verdict]

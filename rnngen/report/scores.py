@@ -26,6 +26,7 @@ class Scores:
 
     rmse: Array
     nrmse: Array  # the RMSE over the measured output's standard deviation
+    esr: Array  # the error-to-signal ratio: the error's energy over the measured output's
 
     @property
     def fit(self) -> Array:
@@ -66,14 +67,15 @@ class Comparison:
         return None if self.linear is None else self._scores_of(self.linear)
 
     def _scores_of(self, outputs: Array) -> Scores:
-        rmse, nrmse = np.full((2, self.y.shape[1]), np.nan)
+        rmse, nrmse, esr = np.full((3, self.y.shape[1]), np.nan)
         for column in np.flatnonzero(self.scored.any(axis=0)):
             y, guess = (values[self.scored[:, column], column] for values in (self.y, outputs))
             with np.errstate(all="ignore"):
                 error = np.sqrt(np.mean(np.square(y - guess)))
                 rmse[column] = error if np.isfinite(error) else np.inf
                 nrmse[column] = rmse[column] / y.std() if np.ptp(y) else np.nan
-        return Scores(rmse, nrmse)
+                esr[column] = rmse[column] ** 2 / np.mean(np.square(y)) if y.any() else np.nan
+        return Scores(rmse, nrmse, esr)
 
 
 def inits_for(records: Sequence[Record], init: int | None) -> list[int]:
