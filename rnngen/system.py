@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
+from rnngen.spec.editing import with_delays
 from rnngen.spec.model import Spec
 
 FLOAT64 = np.dtype(np.float64)
@@ -47,7 +48,7 @@ class Scaling:
 class StatePrior:
     """What training showed about likely states and errors, in the network's own units."""
 
-    states: Array  # (count, n_state): some that the training records passed through
+    states: Array  # some that the training records passed through, as rows, without the dead times' lines
     noise: Array  # each output's RMS residual
     correlation: Array  # for each output: the share of a residual that carries over to the next sample
 
@@ -89,3 +90,19 @@ class System:
     def delays(self) -> tuple[int, ...]:
         """Each input column's dead time in samples. It is negative if the outputs were recorded early."""
         return tuple(delay - self.lead for delay in self.spec.delays)
+
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(System)}
+
+    def without_delays(self) -> System:
+        """The same on inputs that are shifted already. Its work does not grow with the dead times."""
+        spec, network = self.spec, self.network
+        if any(spec.delays):
+            network = Network(with_delays(spec, None), network.dtype)
+        state = self.state[: network.n_state]
+        return replace(System(**self.fields()), network=network, state=state, lead=0)
+
+
+def with_held_input(spec: Spec, state: Array, u: Array) -> Array:
+    """The flat state whose dead times are filled with the inner input u. `state` gives all before them."""
+    return np.concatenate([state[: spec.n_undelayed_state], np.repeat(u, spec.delays)])

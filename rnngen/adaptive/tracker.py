@@ -65,6 +65,13 @@ def adapt(
     net = source if isinstance(source, Network) else source.network
     if series and net.n_inputs != net.n_outputs:
         raise OptionError(f"a series needs as many inputs as outputs, not {net.n_inputs} and {net.n_outputs}")
+    if series and any(net.spec.delays):
+        raise OptionError(f"a series has no input to hold back: take `delays` out of {net.spec.name}")
+    if trained and trained.lead:
+        raise OptionError(
+            f"this model's outputs were recorded {trained.lead} samples before its inputs, which a tracker "
+            "cannot wait for. Shift the recording by model.delays, and adapt rnngen.model.undelayed(model)"
+        )
     if wild is None:
         wild = defaults.WILD if scale else inf
     if not isinstance(wild, Real) or not wild > 0:

@@ -15,9 +15,10 @@ from rnngen.optim.blas import one_thread
 from rnngen.optional import require
 from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array
-from rnngen.system import FLOAT64, System
+from rnngen.system import FLOAT64, System, with_held_input
 
-MOST_STATES = 4096
+# Dead times take no part in the search for an equilibrium, so they only cost the matrices' memory.
+MOST_STATES, MOST_WITH_DEAD_TIMES = 4096, 8192
 
 
 class Linearization(signal.StateSpace, signal.dlti):  # type: ignore[misc]
@@ -58,9 +59,14 @@ class Linearization(signal.StateSpace, signal.dlti):  # type: ignore[misc]
 
 
 def linearize(model: System, u: Any, state: ArrayLike | None, guess: ArrayLike | None) -> Linearization:
-    n = model.network.n_state
-    if n > MOST_STATES:
-        raise OptionError(f"linearize takes up to {MOST_STATES:,} states, but this model has {n:,}")
+    n, own = model.spec.n_state, model.spec.n_undelayed_state
+    if own > MOST_STATES:
+        raise OptionError(f"linearize takes up to {MOST_STATES:,} states, but this model has {own:,}")
+    if n > MOST_WITH_DEAD_TIMES:
+        raise OptionError(
+            f"linearize takes up to {MOST_WITH_DEAD_TIMES:,} states with the dead times, but this model has "
+            f"{n:,}. Linearize rnngen.model.undelayed(model), and take the dead times from model.delays"
+        )
     if state is not None and guess is not None:
         raise OptionError("give state to linearize there, or guess to search for an equilibrium, not both")
     inputs, outputs = model.input_scaling, model.output_scaling
@@ -70,8 +76,9 @@ def linearize(model: System, u: Any, state: ArrayLike | None, guess: ArrayLike |
         if state is not None:
             at = _vector(state, n, "state")
         else:
-            start = None if guess is None else _vector(guess, n, "guess")
-            at = find_equilibrium(model, inner, start) if n else np.zeros(0)
+            start = None if guess is None else _vector(guess, n, "guess")[:own]
+            at = find_equilibrium(model.without_delays(), inner, start) if own else np.zeros(0)
+            at = with_held_input(model.spec, at, inner)
         here = slopes_at(model, at, inner)
     for name, values in vars(here).items():
         if not np.isfinite(values).all():

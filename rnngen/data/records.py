@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, TextIO
@@ -114,8 +115,8 @@ def _record(table: Table, selection: Selection, samples: SampleBlock, clock: Clo
     time = " and ".join(table.names[n] for n in clock.numbers + clock.stamps)
     reading = "; ".join(filter(None, [table.form, chosen, time and f"time from {time}"]))
     arrays = u.copy(), y.copy() if outputs else None, weight[:, 0] if selection.weight else None
-    source = table.sample_time, table.origin, clock.unit, reading
-    return Record(*arrays, inputs, outputs, *source, audio=table.audio), times
+    record = Record(*arrays, inputs, outputs, table.sample_time, table.origin, clock.unit, reading)
+    return replace(record, audio=table.audio), times
 
 
 def _tables(sources: list[Any], request: ColumnRequest, dialect: Dialect) -> Iterator[Table]:

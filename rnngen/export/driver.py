@@ -56,9 +56,11 @@ def export(
     needs = costs(sources, name)
 
     notes = [learning.description] if learning else []
+    if model.lead:
+        notes.append(f"the C cannot see ahead, so it runs {model.lead:,} samples behind the recording")
     if drift_steps is None:
         affordable = _DRIFT_OPERATIONS // max(sum(needs.operations.values()), 1)
-        drift_steps = max(min(_DRIFT_STEPS, affordable), _FEWEST_DRIFT_STEPS)
+        drift_steps = max(min(_DRIFT_STEPS, affordable), _FEWEST_DRIFT_STEPS + max((0, *model.spec.delays)))
     drift = None
     if real == "float32" and drift_steps:
         try:

@@ -55,6 +55,8 @@ class Reference:
             self.checks["history"] = self._outputs(
                 "history", lambda m, u: _simulate(replace(m, state=m.state + moved), u)
             )
+        if any(model.spec.delays):
+            self.checks["dead_time"] = self._outputs("dead_time", _after_dead_time)
         if sources.reads_targets or learning:
             y, physical = self._targets()
             self.signals.append(constant_array("targets", physical, dtype))
@@ -154,6 +156,13 @@ class Reference:
 
 def _simulate(model: System, u: Array, y: Array | None = None) -> Array:
     return Problem(model.spec, u, y, state=model.state).simulate(model.w).outputs
+
+
+def _after_dead_time(model: System, u: Array) -> Array:
+    """A run whose delay lines hold u already, over and over. A short run would not see its own inputs."""
+    spec = model.spec
+    lines = (u[np.arange(-delay, 0) % len(u), column] for column, delay in enumerate(spec.delays))
+    return _simulate(replace(model, state=np.concatenate([model.state[: spec.n_undelayed_state], *lines])), u)
 
 
 def _linearised(model: System, u: Array, at: int) -> Array:

@@ -23,7 +23,10 @@ def probe(model: System, steps: int, given: Array | None) -> Array:
     levels = random.random((steps // _HELD + 1, spec.n_inputs)).repeat(_HELD, axis=0)[:steps]
     unit = 0.7 * levels + 0.3 * np.random.default_rng(1).random((steps, spec.n_inputs))
     tries = [low + (high - low) * unit for low, high in _RANGES[spec.physical :]]
-    runs = model.network.kernels.eager().simulate(model.w, model.state, np.array(tries)[:, :_FINITE_STEPS])[0]
+    prompt = model.without_delays()
+    runs = prompt.network.kernels.eager().simulate(model.w, prompt.state, np.array(tries)[:, :_FINITE_STEPS])[
+        0
+    ]
     return next((u for u, y in zip(tries, runs, strict=True) if np.isfinite(y).all()), tries[0])
 
 

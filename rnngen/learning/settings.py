@@ -86,7 +86,7 @@ def _check_size(spec: Spec, method: str) -> None:
     free = spec.n_free
     if not free:
         raise OptionError(f"{spec.name} has no free weight, so there is nothing to learn")
-    moving = sum(m.n_state for m in spec.memories if m.name not in spec.inputs)
+    moving = spec.n_undelayed_state - sum(m.n_state for m in spec.memories if m.label in spec.inputs)
     if (needed := free * moving + (method == "ekf") * free**2 // 2) > _MOST_NUMBERS:
         raise OptionError(
             f"{method} on {free} free weights and {moving} states would keep {needed:.1e} numbers, "

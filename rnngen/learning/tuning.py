@@ -21,6 +21,7 @@ def trained_options(
     model: System, method: str, given: Mapping[str, Any], u: Array | None = None
 ) -> dict[str, Any]:
     """The options for `online`. `u` holds typical inputs in the network's units, if they are known."""
+    model = model.without_delays()  # a dead time only puts off what the weights do
     spec = model.spec
     noise = resolve_settings(spec, FLOAT64, method, given).options.get("r", np.ones(spec.n_outputs))
     inputs, lag = like_training(model, u)

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
-from typing import Any, Literal
+from dataclasses import asdict, astuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -13,15 +13,21 @@ from rnngen import files
 from rnngen import spec as specs
 from rnngen.errors import Error, FileError
 from rnngen.labels import Placeholders, placeholders
-from rnngen.model.training import Training
+from rnngen.model.training import SetAside, Training
 from rnngen.runtime.arrays import Array, real_type
 from rnngen.runtime.network import Network
-from rnngen.system import Scaling, StatePrior, System
+from rnngen.system import Disturbance, Scaling, StatePrior, System
 
-FORMAT, VERSION = "rnngen-model", 1
+FORMAT, VERSION = "rnngen-model", 2
 MOST_BYTES = 2**28
 # A short number or an empty list takes many times its bytes once it is read.
 MOST_NUMBERS, MOST_MARKS = 2**24, 2**21
+# The keys that version 2 added, with the values that they have in version 1.
+_ADDED = {"lead": 0, "disturbance": None, "input_range": None}
+_ADDED_TO_TRAINING = {"criterion": "free run", "findings": (), "set_aside": ()}
+
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class _SavedSignals(msgspec.Struct):
@@ -46,10 +52,13 @@ class _SavedTraining(msgspec.Struct):
     rmse: Array | None = None
     validation_rmse: Array | None = None
     standard_errors: Array | None = None
+    criterion: Literal["free run", "innovations"] = "free run"
+    findings: tuple[str, ...] = ()
+    set_aside: tuple[tuple[_Count, _Count, str, float | None], ...] = ()
 
 
 class _SavedModel(msgspec.Struct):
-    version: Literal[1]
+    version: Literal[1, 2]
     name: str
     spec: str
     sizes: dict[str, int]
@@ -63,11 +72,14 @@ class _SavedModel(msgspec.Struct):
     time_step: float | int | None = None
     prior: StatePrior | None = None
     training: _SavedTraining | None = None
+    lead: int = 0
+    disturbance: Disturbance | None = None
+    input_range: Array | None = None
 
 
 def save(path: files.PathLike, model: System, time_step: float | None, training: Training | None) -> None:
     spec = model.spec
-    content = {
+    content: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "name": spec.name,
@@ -82,8 +94,15 @@ def save(path: files.PathLike, model: System, time_step: float | None, training:
         "weights": model.w,
         "state": model.state,
         "prior": model.prior and asdict(model.prior),
-        "training": training and asdict(training),
+        "lead": model.lead,
+        "disturbance": model.disturbance and asdict(model.disturbance),
+        "input_range": None if model.input_range is None else model.input_range.tolist(),
+        "training": training and vars(training) | {"set_aside": tuple(map(astuple, training.set_aside))},
     }
+    # The oldest version that holds it all, so that as many releases as can be will read it.
+    if not any(spec.delays) and all(table[key] == usual for table, key, usual in _added(content)):
+        content["version"] = 1
+        _drop_added(content)
     lines = (f'"{key}": {json.dumps(_plain(value), allow_nan=False)}' for key, value in content.items())
     data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
     if limit := _limit_passed(data):
@@ -99,12 +118,26 @@ def opened(path: files.PathLike) -> Iterator[tuple[System, float | None, Trainin
     version = content.get("version")
     if isinstance(version, int) and version > VERSION:
         raise FileError(f"{path} is in format {version}, but this rnngen reads up to {VERSION}: upgrade it")
+    if version == 1:
+        _drop_added(content)  # they were unknown keys then, and ignored
     try:
         saved = msgspec.convert(content, _SavedModel, dec_hook=_array)
         system = _system(saved)
-        yield system, saved.time_step, _training(saved.training, system.spec) if saved.training else None
+        yield system, saved.time_step, _training(saved.training, system) if saved.training else None
     except (Error, ValueError, OverflowError) as error:
         raise FileError(f"{path} is damaged: {error}") from error
+
+
+def _added(content: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, object]]:
+    """Each key that version 2 added, with its table and its value in version 1."""
+    for table, added in ((content, _ADDED), (content.get("training"), _ADDED_TO_TRAINING)):
+        if isinstance(table, dict):
+            yield from ((table, key, usual) for key, usual in added.items())
+
+
+def _drop_added(content: dict[str, Any]) -> None:
+    for table, key, _ in _added(content):
+        table.pop(key, None)
 
 
 def _signals(names: tuple[str, ...], scaling: Scaling) -> dict[str, Any]:
@@ -176,11 +209,14 @@ def _system(saved: _SavedModel) -> System:
         saved.sample_time,
         saved.state,
         saved.prior,
+        saved.disturbance,
+        saved.input_range,
+        saved.lead,
     )
 
 
-def _training(saved: _SavedTraining, spec: specs.Spec) -> Training:
-    fields = msgspec.structs.asdict(saved)
+def _training(saved: _SavedTraining, system: System) -> Training:
+    fields, spec = msgspec.structs.asdict(saved), system.spec
     sizes = {"rmse": spec.n_outputs, "validation_rmse": spec.n_outputs, "standard_errors": spec.n_weights}
     for key, size in sizes.items():
         if fields[key] is not None and fields[key].shape != (size,):
@@ -190,4 +226,10 @@ def _training(saved: _SavedTraining, spec: specs.Spec) -> Training:
         fields["standard_errors"] = np.where(np.isnan(saved.standard_errors), np.inf, saved.standard_errors)
     fields["search"] = tuple((tried, np.inf if error is None else error) for tried, error in saved.search)
     fields |= {key: fields[key].ravel() for key in ("history", "validation_history")}
+    fields["set_aside"] = tuple(
+        SetAside(record, sample, column, np.nan if value is None else value)
+        for record, sample, column, value in saved.set_aside
+    )
+    if unknown := {each.column for each in fields["set_aside"]} - {*system.input_names, *system.output_names}:
+        raise ValueError(f"set_aside names {min(unknown)!r}, which is no column of the model")
     return Training(**fields)

@@ -32,19 +32,21 @@ def estimate_state(
     network: Network, w: Array, u: Array, y: Array, default: Array, prior: StatePrior | None
 ) -> Array:
     """u and y are in the network's units, and equally long. NaN in y is a missing sample."""
-    wide = network.n_state > _WIDE
+    size = network.spec.n_undelayed_state
+    whole, (default, lines) = default, np.split(default, [size])
+    wide = size > _WIDE
     samples = _MOST_SAMPLES // 10 if wide else _MOST_SAMPLES
     u, y = u[:samples].astype(network.dtype), y[:samples]
-    if not network.n_state or np.isnan(y).all():
-        return default
+    if not size or np.isnan(y).all():
+        return whole
     if prior is None:
         states = default[None]
-        if network.n_state > _MOST_FREE_DIRECTIONS:
+        if size > _MOST_FREE_DIRECTIONS:
             # Too many to move one by one: search among the states that this input leads to.
-            visited = [default]
+            visited = [whole]
             for part in np.array_split(u, min(len(u), _VISITED)):
                 visited.append(network.simulate(w, part, visited[-1], True)[1])
-            states = np.array([state for state in visited if np.isfinite(state).all()], np.float64)
+            states = np.array([state[:size] for state in visited if np.isfinite(state).all()], np.float64)
         prior = StatePrior(states, np.full(y.shape[1], _NOISE_WITHOUT_PRIOR), np.zeros(y.shape[1]))
     rounding = float(np.finfo(network.dtype).eps)
     center, basis = _directions(prior.states)
@@ -52,7 +54,7 @@ def estimate_state(
     targets = y.astype(network.dtype)
 
     def misfit(z: Array) -> Array:
-        errors = (network.simulate(w, u, center + basis @ z, y=targets) - y).ravel()
+        errors = (network.simulate(w, u, np.append(center + basis @ z, lines), y=targets) - y).ravel()
         return np.asarray((errors[now] - carried * errors[before]) / spread)
 
     def cost(z: Array, expected: Array | float = 0.0) -> float:
@@ -93,7 +95,7 @@ def estimate_state(
         # is taken from the default state, not from the middle of the cloud.
         if len(prior.states) > 1 and cost(known[0], known[0]) < best.cost + best.log_determinant:
             best = descend(known[0], known[0])
-    return np.asarray(center + basis @ best.z) if np.isfinite(best.cost) else default
+    return np.append(center + basis @ best.z, lines) if np.isfinite(best.cost) else whole
 
 
 def _directions(states: Array) -> tuple[Array, Array]:

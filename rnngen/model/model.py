@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import DataError, OptionError
 from rnngen.files import PathLike
-from rnngen.labels import by_name, placeholders
-from rnngen.model import file
+from rnngen.labels import by_name
+from rnngen.model import checks, file
 from rnngen.model.alignment import aligned
 from rnngen.model.initial_state import estimate_state
+from rnngen.model.input_range import warn_if_outside
+from rnngen.model.lead import causal, simulate_ahead
 from rnngen.model.training import Training
 from rnngen.optim import options
 from rnngen.runtime import arrays
@@ -23,7 +25,7 @@ from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
 from rnngen.spec import limits
 from rnngen.spec.targets import outputs_read_targets
-from rnngen.system import FLOAT64, Disturbance, Scaling, StatePrior, System
+from rnngen.system import FLOAT64, Disturbance, Scaling, StatePrior, System, with_held_input
 
 if TYPE_CHECKING:
     from rnngen.bridges.linear import Linearization
@@ -35,7 +37,8 @@ _MOST_STEPS = 10**9
 class Model(System):
     """A network, its weights, and the scaling between it and the plant. Its arrays are read-only copies.
 
-    `state` is the network's flat state that `predict` starts from when it has no `y_init`.
+    `state` is the network's flat state that `predict` starts from when it has no `y_init`. With a `lead`,
+    the outputs were recorded so many samples early, and each prediction is the network's that much later.
     """
 
     def __init__(
@@ -60,26 +63,22 @@ class Model(System):
             raise OptionError(f"a Model takes a network from rnngen.compile, not {type(network).__name__}")
         nu, ny, n_state = network.n_inputs, network.n_outputs, network.n_state
         self.network = network
-        self.w = _finite(w, (network.n_weights,), "w", network.dtype)
-        self.input_scaling = _scaling(input_scaling, nu, "the input")
-        self.output_scaling = _scaling(output_scaling, ny, "the output")
-        self.input_names = _names(input_names, nu, "u")
-        self.output_names = _names(output_names, ny, "y")
+        self.w = checks.finite(w, (network.n_weights,), "w", network.dtype)
+        self.input_scaling = checks.scaling(input_scaling, nu, "the input")
+        self.output_scaling = checks.scaling(output_scaling, ny, "the output")
+        self.input_names = checks.names(input_names, nu, "u")
+        self.output_names = checks.names(output_names, ny, "y")
         if sample_time is None:
             sample_time = network.spec.sample_time
         self.sample_time = None if sample_time is None else options.number("sample_time", sample_time)
         self._time_step = time_step and options.number("time_step", time_step)
-        self.state = _finite(
+        self.state = checks.finite(
             np.zeros(n_state) if state is None else state, (n_state,), "state", network.dtype
         )
-        self.prior = prior and StatePrior(
-            _finite(prior.states, (max(len(prior.states), 1), n_state), "the prior's states"),
-            _finite(prior.noise, (ny,), "the prior's noise"),
-            _finite(prior.correlation, (ny,), "the prior's correlation"),
-        )
+        self.prior = prior and checks.prior(prior, network.spec)
         self.training = training
-        self.disturbance = None if disturbance is None else _disturbance(disturbance, ny)
-        self.input_range = None if input_range is None else _input_range(input_range, nu)
+        self.disturbance = None if disturbance is None else checks.disturbance(disturbance, ny)
+        self.input_range = None if input_range is None else checks.input_range(input_range, nu)
         self.lead = options.count("lead", lead, least=0, most=limits.LAG if nu else 0)
 
     def __repr__(self) -> str:
@@ -130,13 +129,8 @@ class Model(System):
             for i, (rows, known) in enumerate(_paired(inputs, measured)):
                 starts[i] = self._state_from(inputs.rows[rows], known)
                 targets[rows][: len(known)] = known
-        fed = inputs.like(targets) if targets is not None and self.reads_targets else None
-        outputs, last = self.network.simulate(self.w, inputs.like(inputs.rows), starts, True, y=fed)
-        if inputs.form == "list":
-            physical: Any = [self.output_scaling.to_physical(part) for part in outputs]
-        else:
-            physical = self.output_scaling.to_physical(outputs)
-        return (to_rows(physical), last) if return_state else to_rows(physical)
+        outputs, last = self._run(inputs, starts, targets if self.reads_targets else None)
+        return (to_rows(outputs), last) if return_state else to_rows(outputs)
 
     def initial_state(self, u: Any, y_init: Any) -> Array:
         """The state at the first sample of one sequence, as `predict` estimates it."""
@@ -160,10 +154,10 @@ class Model(System):
         inputs = self._inputs(u, measured)
         measured.require_lengths_of(inputs, "y", "u")
         # An estimated state would let later samples inform the first predictions.
-        start = self.state if self.prior is None else self.prior.states.mean(axis=0)
-        outputs = self.network.simulate(self.w, inputs.like(inputs.rows), start, y=inputs.like(measured.rows))
-        rows = arrays.sequences(outputs, self.network.n_outputs, FLOAT64, "y").rows
-        return to_rows(inputs.like(self.output_scaling.to_physical(rows)))
+        starts = np.tile(self.state, (len(inputs.lengths), 1))
+        if self.prior:
+            starts[:, : self.spec.n_undelayed_state] = self.prior.states.mean(axis=0)
+        return to_rows(self._run(inputs, starts, measured.rows)[0])
 
     def forecast(self, y: Any, steps: int) -> Array:
         """The `steps` samples that follow the series y."""
@@ -212,8 +206,23 @@ class Model(System):
     def _aligned(self, u: Any, y: Any) -> tuple[Any, Any, Callable[[Any], Any]]:
         return aligned(u, y, (self.input_names, self.output_names), self.time_step)
 
+    def _run(self, inputs: Sequences, starts: Array, targets: Array | None) -> tuple[Any, Array]:
+        """The physical outputs, in the form of the inputs, and the network's last state."""
+        if self.lead:
+            outputs, last = simulate_ahead(self, inputs, starts, targets)
+        else:
+            fed = None if targets is None else inputs.like(targets)
+            outputs, last = self.network.simulate(self.w, inputs.like(inputs.rows), starts, True, y=fed)
+        if inputs.form == "list":
+            return [self.output_scaling.to_physical(part) for part in outputs], last
+        return self.output_scaling.to_physical(outputs), last
+
     def _state_from(self, u: Array, y: Array) -> Array:
-        return estimate_state(self.network, self.w, u[: len(y)], y, self.state, self.prior)
+        u, y = causal(u, y, self.lead)
+        if not len(y):
+            return self.state
+        default = with_held_input(self.spec, self.state, u[0])
+        return estimate_state(self.network, self.w, u, y, default, self.prior)
 
     def _inputs(self, u: Any, measured: Sequences | None) -> Sequences:
         width = self.network.n_inputs
@@ -230,6 +239,8 @@ class Model(System):
             raise DataError("this model has no inputs: give measured outputs as y or y_init, not as u")
         inputs = arrays.sequences(by_name(u, self.input_names, "u"), width, FLOAT64, "u")
         inputs.require(np.isfinite(inputs.rows), "u", "inputs must be finite")
+        if self.input_range is not None:
+            warn_if_outside(inputs.rows, self.input_range, self.input_names)
         return self.input_scaling.applied(inputs, "u", self.network.dtype)
 
     def _measured(self, y: Any, name: str) -> Sequences:
@@ -241,7 +252,7 @@ class Model(System):
 def load(path: PathLike) -> Model:
     """Reads the model that `Model.save` wrote."""
     with file.opened(path) as (system, time_step, training):
-        return Model(**vars(system), time_step=time_step, training=training)
+        return Model(**system.fields(), time_step=time_step, training=training)
 
 
 def _paired(inputs: Sequences, measured: Sequences) -> list[tuple[slice, Array]]:
@@ -257,56 +268,3 @@ def _paired(inputs: Sequences, measured: Sequences) -> list[tuple[slice, Array]]
         pairs.append((slice(row, row + steps), measured.rows[measured_row : measured_row + known]))
         row, measured_row = row + steps, measured_row + known
     return pairs
-
-
-def _finite(values: ArrayLike, shape: tuple[int, ...], name: str, dtype: np.dtype[Any] = FLOAT64) -> Array:
-    array = arrays.reals(values, dtype, name).copy()
-    if array.shape != shape:
-        raise DataError(f"{name} must have shape {shape}, not {array.shape}")
-    if not np.isfinite(array).all():
-        raise DataError(f"{name} must be finite")
-    array.flags.writeable = False
-    return array
-
-
-def _scaling(scaling: Scaling | None, width: int, role: str) -> Scaling:
-    scaling = Scaling.identity(width) if scaling is None else scaling
-    if not isinstance(scaling, Scaling):
-        raise OptionError(f"{role} scaling must be a rnngen.model.Scaling, not {type(scaling).__name__}")
-    scale = _finite(scaling.scale, (width,), f"{role} scale")
-    if not scale.all():
-        raise DataError(f"{role} scale must not be zero")
-    return Scaling(_finite(scaling.offset, (width,), f"{role} offset"), scale)
-
-
-def _disturbance(given: Disturbance, width: int) -> Disturbance:
-    if not isinstance(given, Disturbance):
-        raise OptionError(f"disturbance must be a rnngen.model.Disturbance, not {type(given).__name__}")
-    pole, gain, innovation = (
-        _finite(values, (width,), f"the disturbance's {name}") for name, values in vars(given).items()
-    )
-    if ((pole < 0) | (pole > 1)).any():
-        raise DataError("the disturbance's pole must be from 0 to 1")
-    if (innovation < 0).any():
-        raise DataError("the disturbance's innovation must not be negative")
-    return Disturbance(pole, gain, innovation)
-
-
-def _input_range(given: ArrayLike, width: int) -> Array:
-    ends = _finite(given, (2, width), "input_range")
-    if (ends[0] > ends[1]).any():
-        raise DataError("input_range must hold each input's least value in its first row, and then its most")
-    return ends
-
-
-def _names(names: Sequence[str] | None, width: int, letter: str) -> tuple[str, ...]:
-    if names is None:
-        return placeholders(letter, width)
-    if (
-        isinstance(names, str)
-        or not isinstance(names, Collection)
-        or len(names) != width
-        or not all(isinstance(name, str) for name in names)
-    ):
-        raise DataError(f"{letter} needs a list of {width} column names")
-    return names if isinstance(names, tuple) else tuple(names)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rnngen.errors import SpecError
 from rnngen.runtime.arrays import Array
 from rnngen.spec import parse
 from rnngen.spec.model import Spec
@@ -13,9 +14,12 @@ def fed_with_targets(spec: Spec) -> Spec | None:
     import tomlkit
 
     document = tomlkit.parse(spec.source)
+    document.pop("delays", None)
     names = [*spec.inputs, *spec.outputs]
     if len(spec.inputs) != 1 or spec.n_inputs != spec.n_outputs or not all(map(str.isidentifier, names)):
         return None
+    if any(spec.delays):
+        raise SpecError(f"a series has no input to hold back: take `delays` out of {spec.name}")
     ((name, size),) = document.pop("inputs").unwrap().items()
     for table, value in (
         ("states", size),

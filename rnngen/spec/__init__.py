@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from os import PathLike
 
 from rnngen.spec.assemble import parse
+from rnngen.spec.editing import with_delays
 from rnngen.spec.model import Spec
 from rnngen.spec.source import builtin_names, source_of
 
-__all__ = ["Spec", "builtin_names", "load", "parse", "source_of"]
+__all__ = ["Spec", "builtin_names", "load", "parse", "source_of", "with_delays"]
 
 
 def load(

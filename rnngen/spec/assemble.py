@@ -48,7 +48,7 @@ def parse(
         sample_time=scope.sample_time,
         physical=physical,
         notes=tuple(expander.notes.values()),
-        delays=(0,) * sum(system.inputs.values()),
+        delays=system.delays,
     )
 
 

@@ -14,7 +14,7 @@ from rnngen.spec.mistakes import Mistake, brief, require_known
 from rnngen.spec.source import check_length, plain
 
 FORMAT = 1
-_SETTINGS = ("name", "description", "format", "physical", "sample_time", "substeps")
+_SETTINGS = ("name", "description", "format", "physical", "sample_time", "substeps", "delays")
 _TABLES = (
     "sizes",
     "constants",

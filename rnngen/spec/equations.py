@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from rnngen.spec import algebra, continuous, library, limits, syntax
+from rnngen.spec.dead_time import delay_lines, read_delays
 from rnngen.spec.declarations import Entry, entries, read_shapes
 from rnngen.spec.deferred import DeferredExpr, Definition, SignalRef, apply
 from rnngen.spec.document import Document
@@ -12,7 +13,7 @@ from rnngen.spec.expand import Expander
 from rnngen.spec.graph import Cycle, reached, topological_order
 from rnngen.spec.mistakes import Mistake, brief, describe, listing, suggestion
 from rnngen.spec.model import Call, Equation, Expr, Memory, Name, Number, Shape, Taps, Target
-from rnngen.spec.scope import NO_SAMPLE_TIME, next_of, rate_of, target_of
+from rnngen.spec.scope import NO_SAMPLE_TIME, delayed_of, next_of, rate_of, target_of
 
 
 class EquationSystem:
@@ -32,6 +33,12 @@ class EquationSystem:
         self._shapes: dict[str, Shape] = {}
         self._values: dict[str, Expr] = {}
 
+        self.delays = read_delays(document, expander, sum(self.inputs.values()))
+        delaying, lines = delay_lines(self.inputs, self.delays)
+        defined = {equation.name for equation in delaying}
+        # What the spec's own equations read in place of each input that has a dead time.
+        self._delayed = {name: delayed_of(name) for name in self.inputs if delayed_of(name) in defined}
+
         written = list(entries(document, "equations", expander))
         self._declare(written)
         for entry in written:
@@ -40,12 +47,15 @@ class EquationSystem:
         self._build()
         self.losses = self._losses()
         live, depths = self._live_signals()
-        self.equations = tuple(
+        self.equations = tuple(delaying) + tuple(
             Equation(name, value, self._definitions[name].text)
             for name, value in self._values.items()
             if name in live
         )
-        self.memories = self._memories(depths)
+        self.memories = self._memories(depths) + tuple(lines)
+        with document.location("delays"):
+            total = sum(memory.n_state for memory in self.memories)
+            limits.within(total, limits.ELEMENTS, "the number of delayed values")
 
     def _declare(self, written: list[Entry]) -> None:
         scope = self._scope
@@ -153,7 +163,8 @@ class EquationSystem:
                 return Target(self._delayable[name], self._targets[name])
             shape = self._shapes[name]
             stored = self._values[name].shape if name in self._values else shape
-            return Number(shape, 0.0) if 0 in shape else algebra.reshape(Name(stored, name), shape)
+            signal = Name(stored, self._delayed.get(name, name))
+            return Number(shape, 0.0) if 0 in shape else algebra.reshape(signal, shape)
         kept, lags = self._delayable[read.name], read.last - read.first + 1
         flat = algebra.checked((math.prod(kept) * lags,))
         shape = kept if lags == 1 else flat
@@ -161,7 +172,8 @@ class EquationSystem:
             return Number(shape, 0.0)
         if next_of(read.name) in self._scope.derived:
             return algebra.reshape(Taps(flat, next_of(read.name), read.first + 1, read.last + 1), shape)
-        return algebra.reshape(Taps(flat, read.name, read.first, read.last), shape)
+        name = self._delayed.get(read.name, read.name)
+        return algebra.reshape(Taps(flat, name, read.first, read.last), shape)
 
     def _build(self) -> None:
         for name in self._order():
@@ -220,7 +232,9 @@ class EquationSystem:
     def _memories(self, depths: Mapping[str, int]) -> tuple[Memory, ...]:
         memories, total = [], 0
         for label in dict.fromkeys((*self._declared["states"], *self.outputs, *self._targets, *self.inputs)):
-            name = next_of(label) if next_of(label) in self._scope.derived else label
+            name = (
+                next_of(label) if next_of(label) in self._scope.derived else self._delayed.get(label, label)
+            )
             if name in depths:
                 memories.append(Memory(name, label, math.prod(self._delayable[label]), depths[name]))
                 total += memories[-1].size * depths[name]

@@ -206,6 +206,11 @@ class Spec:
     def n_state(self) -> int:
         return sum(memory.n_state for memory in self.memories)
 
+    @cached_property
+    def n_undelayed_state(self) -> int:
+        """The part of the flat state that comes before the dead times' delay lines."""
+        return self.n_state - sum(self.delays)
+
     def state_offset(self, name: str, lag: int) -> int:
         """Where a memory's value of `lag` steps ago starts in the flat state."""
         end, size = self._memory_ends[name]

@@ -34,6 +34,10 @@ def target_of(name: str) -> str:
     return f"target({name})"
 
 
+def delayed_of(name: str) -> str:
+    return f"delayed({name})"
+
+
 class Scope:
     def __init__(self, sample_time: float | None) -> None:
         self.sample_time = sample_time

@@ -140,7 +140,7 @@ def test_predicting_from_a_file_needs_no_heavy_import(model, tmp_path):
         (MINIMAL[:-30], "cut short"),
         ("u,y\n1,2", "not an rnngen model"),
         ('{"format": "rnngen-model", "a":' + "[" * 5000, "damaged"),
-        (MINIMAL.replace('"version": 1', '"version": 2'), "upgrade"),
+        (MINIMAL.replace('"version": 1', '"version": 3'), "upgrade"),
         (MINIMAL + " " * 10_000, "over the limit"),
         (MINIMAL.replace("[0.5]", str([0] * 2000)), "1,000 numbers"),
         (MINIMAL.replace("[0.5]", "[" * 7000), "brackets"),
