@@ -1,4 +1,4 @@
-"""Train a model on measured inputs and outputs, and score it beside a linear one.
+"""Train a model on measured inputs and outputs, and score it beside a linear one and an ARX fit.
 
   rnngen fit statespace train.csv --inputs u --outputs y --test test.csv -o plant.rnn --report plant.html
   rnngen fit statespace run1.csv run2.csv --inputs 'valve,feed rate' --outputs level,heat -D nx=4 -o mimo.rnn
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _PASSED_ON = (
     "method", "seed", "sample_time", "dtype", "l2", "l1", "starts", "validation", "max_iter", "threads",
+    "window",
 )  # fmt: skip
 # A starved linear model would flatter the other, so part of a time limit is set aside for it: a share, or
 # a moment if the limit can spare one.
@@ -80,6 +81,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-iter", metavar="N", type=int, help="stop each start after N iterations")
     add("--starts", metavar="N", type=int, help="how many random starts (default: by their cost)")
     add("--validation", metavar="SHARE", type=float, help="of the training data to hold out; 0 for none")
+    add(
+        "--window",
+        metavar="N",
+        type=int,
+        help="the samples in each training window, for methods that use windows (default: from the data)",
+    )
     add("--l2", metavar="X", type=float, help="the L2 penalty's weight (default: chosen by validation)")
     add("--l1", metavar="X", type=float, help="the L1 penalty's weight (default: 0)")
     add("--dtype", choices=("float64", "float32"), help="the model's precision (default: float64)")
@@ -89,7 +96,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("results").add_argument
     add("-o", "--output", metavar="FILE", help="save the model, as in -o plant.rnn")
     add("--report", metavar="FILE", help="write an HTML page with plots of the fit and its residuals")
-    add("--no-linear", action="store_true", help="skip the linear model")
+    add("--no-linear", action="store_true", help="skip the linear model, but not the ARX fit")
     add("-q", "--quiet", action="store_true", help="show no progress")
 
 

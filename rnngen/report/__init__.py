@@ -1,4 +1,4 @@
-"""Scores a model on measurements beside a linear one, as text or as one HTML page."""
+"""Scores a model on measurements beside two linear ones, as text or as one HTML page."""
 
 from rnngen.report.assessment import Assessment, assess
 from rnngen.report.scores import Comparison, Scores

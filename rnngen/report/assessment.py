@@ -1,6 +1,5 @@
 """`assess`, which scores a model on its training and test records."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from rnngen.data import Columns, Record, read_records
@@ -8,29 +7,27 @@ from rnngen.errors import OptionError, ReportedWarning, warn
 from rnngen.files import PathLike, write_text
 from rnngen.model import Model
 from rnngen.optim import options
-from rnngen.report import tables, text
+from rnngen.report import text
+from rnngen.report.arx_search import fit_arx
 from rnngen.report.baseline import linear_model
+from rnngen.report.cautions import score_warnings
+from rnngen.report.contents import ReportContents
 from rnngen.report.scores import Comparison, compare, conformed, inits_for, require_samples_after, short_name
+from rnngen.report.set_aside import without_set_aside
 from rnngen.sampling.rates import time_option
 from rnngen.sampling.record import by_source
 
 
-@dataclass(frozen=True, eq=False)
-class Assessment:
+class Assessment(ReportContents):
     """`str` gives the terminal's report. The training records are scored together, and each test alone."""
 
-    model: Model
-    linear: Model | None
-    training: list[Comparison]
-    tests: list[Comparison]
-
     def __str__(self) -> str:
-        return text.summary(self.model, self.linear, self.training + self.tests)
+        return text.summary(self)
 
     def html(self) -> str:
         from rnngen.report.page import render
 
-        return render(self.model, self.linear, self.training, self.tests)
+        return render(self)
 
     def save(self, path: PathLike) -> None:
         """Writes one self-contained HTML page."""
@@ -51,7 +48,7 @@ def assess(
     """Scores a model on its training `data` and on `test`: files, DataFrames, dicts or lists of them.
 
     The first `init` outputs of a record set its state. `linear` is the model to compare with: True fits
-    one to `data`. `reading` takes the options of `read_records`, such as `time`.
+    one to `data`, as is always done for an ARX model. `reading` takes the options of `read_records`.
     """
     if not isinstance(model, Model):
         raise OptionError(f"assess takes a model, as from fit or load, not {type(model).__name__}")
@@ -63,23 +60,26 @@ def assess(
     baseline = linear if isinstance(linear, Model) else None
     if linear is True and training:
         baseline = linear_model(model, training)
+    believed = without_set_aside(model, training)
+    arx = fit_arx(believed) if believed else None
 
     def comparisons(name: str, records: list[Record]) -> list[Comparison]:
         inits = inits_for(records, init)
         modes = (True, False) if model.reads_targets else (False,)
-        return [compare(name, model, records, inits, one_step, baseline) for one_step in modes if records]
+        return [compare(name, model, records, inits, one_step, baseline, arx) for one_step in modes if records]
 
     sources = by_source(tests)
     labels = ["test"] if len(sources) == 1 else [f"test {n + 1}" for n in range(len(sources))]
-    trained = comparisons("training", training)
+    trained = comparisons("training", believed)
     tested = [
         comparison
         for label, records in zip(labels, sources, strict=True)
         for comparison in comparisons(f"{label} ({short_name(records[0])})", records)
     ]
-    for warning in tables.score_warnings(model, trained + tested):
+    assessment = Assessment(model, baseline, trained, tested, arx, training, tests)
+    for warning in score_warnings(assessment):
         warn(warning, ReportedWarning)
-    return Assessment(model, baseline, trained, tested)
+    return assessment
 
 
 def _records(model: Model, sources: Any, inputs: Columns, outputs: Columns, reading: Any) -> list[Record]:

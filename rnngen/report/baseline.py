@@ -7,6 +7,7 @@ from rnngen.fitting.dataset import read_measurements
 from rnngen.fitting.driver import train
 from rnngen.fitting.plan import Options, checked_options
 from rnngen.model import Model
+from rnngen.report.set_aside import without_set_aside
 from rnngen.spec import Spec, load
 
 _STARTS = 4
@@ -22,7 +23,7 @@ def linear_model(
     states = model.spec.sizes.get("nx", 0)
     starts = _STARTS if time_limit is None else None
     options = checked_options(Options(None, 0, time_limit, None, 0.0, starts, None, None, threads))
-    given = read_measurements(None, None, records, None, None, None, None)
+    given = read_measurements(None, None, without_set_aside(model, records), None, None, None, None)
     # Unlike `fit`, this raises no warnings, which would pass for the model's own.
     return train("linear", given, options, {"nx": min(states, _MOST_STATES)} if states else None)
 

@@ -14,7 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from rnngen.model import Training
+from rnngen.report.behaviour import Timebase
 from rnngen.report.correlation import Correlation
+from rnngen.report.dynamics import Complexes
 from rnngen.report.scores import Comparison
 from rnngen.runtime.arrays import Array
 
@@ -116,6 +118,37 @@ def learning_curve(training: Training) -> str:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    return _url(figure)
+
+
+def responses(
+    samples: Array, step: Array, angles: Array, response: Complexes, delay: int, timebase: Timebase
+) -> str:
+    """One output's response to a step in one input, and its gain and phase, all with the dead time."""
+    figure = _figure(10.5, 2.3)
+    in_time, gain, phase = figure.subplots(1, 3, gridspec_kw={"wspace": 0.32})
+    line = {"color": COLOURS["model"], "linewidth": 1.4}
+    times = np.append(min(delay, 0) - 0.03 * (samples[-1] + abs(delay)), samples + delay) * timebase.step
+    in_time.plot(times, _drawable(np.append(0, step)), drawstyle="steps-post", **line)
+    in_time.set(xlabel=f"time, {timebase.unit}", ylabel="response to a unit step")
+    in_time.xaxis.set_major_locator(MaxNLocator(5))
+
+    frequencies = angles / (2 * np.pi * timebase.step)
+    decibels = _drawable(20 * np.log10(np.abs(response)))
+    own = np.degrees(np.unwrap(np.angle(response)))
+    own -= 360 * (own[0] > 135)  # a negative gain, or two integrators, lag and do not lead
+    gain.semilogx(frequencies, decibels, **line)
+    phase.semilogx(frequencies, delayed := own - np.degrees(angles) * delay, **line)
+    # A dead time's phase falls without end, and would flatten the rest.
+    shown = np.clip(delayed, own.min() - 540, own.max() + 540)
+    phase.set_ylim(shown.min() - 10, shown.max() + 10)
+    phase.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 1.8, 4.5, 9, 10]))
+    low, high = gain.get_ylim()
+    gain.set_ylim(low - 1, high + 1)  # so that a flat gain does not show its rounding
+    for axes, label in ((gain, "gain, dB"), (phase, "phase, degrees")):
+        axes.set(xlabel=f"frequency, {timebase.frequency_unit}", ylabel=label)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
     return _url(figure)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from rnngen.data import Record
 from rnngen.errors import DataError
 from rnngen.model import Model
+from rnngen.report.arx import ArxModel
 from rnngen.runtime.arrays import Array
 from rnngen.sampling.rates import require_rate
 from rnngen.sampling.record import by_source
@@ -46,6 +47,8 @@ class Comparison:
     y: Array
     predicted: Array
     linear: Array | None
+    arx: Array | None = None
+    audio: bool = False
 
     @cached_property
     def scored(self) -> Array:
@@ -66,21 +69,42 @@ class Comparison:
     def linear_scores(self) -> Scores | None:
         return None if self.linear is None else self._scores_of(self.linear)
 
+    @cached_property
+    def arx_scores(self) -> Scores | None:
+        return None if self.arx is None else self._scores_of(self.arx)
+
+    @property
+    def baseline_scores(self) -> dict[str, Scores]:
+        both = {"linear": self.linear_scores, "ARX": self.arx_scores}
+        return {label: scores for label, scores in both.items() if scores}
+
+    def scores_for(self, rmse: Array) -> Scores:
+        """Errors of this size, relative to these outputs."""
+        spread, power = np.full((2, self.y.shape[1]), np.nan)
+        with np.errstate(all="ignore"):
+            for column in np.flatnonzero(self.scored.any(axis=0)):
+                y = self.y[self.scored[:, column], column]
+                spread[column] = y.std() if np.ptp(y) else np.nan
+                power[column] = np.mean(np.square(y)) or np.nan
+            return Scores(rmse, rmse / spread, np.square(rmse) / power)
+
     def _scores_of(self, outputs: Array) -> Scores:
-        rmse, nrmse, esr = np.full((3, self.y.shape[1]), np.nan)
+        rmse = np.full(self.y.shape[1], np.nan)
         for column in np.flatnonzero(self.scored.any(axis=0)):
             y, guess = (values[self.scored[:, column], column] for values in (self.y, outputs))
             with np.errstate(all="ignore"):
                 error = np.sqrt(np.mean(np.square(y - guess)))
-                rmse[column] = error if np.isfinite(error) else np.inf
-                nrmse[column] = rmse[column] / y.std() if np.ptp(y) else np.nan
-                esr[column] = rmse[column] ** 2 / np.mean(np.square(y)) if y.any() else np.nan
-        return Scores(rmse, nrmse, esr)
+            rmse[column] = error if np.isfinite(error) else np.inf
+        return self.scores_for(rmse)
+
+
+def usual_init(length: int) -> int:
+    return min(_USUAL_INIT, length // 10)
 
 
 def inits_for(records: Sequence[Record], init: int | None) -> list[int]:
     """How many first outputs set each record's state: `init` if it fits, or else a tenth, up to 50."""
-    return [min(_USUAL_INIT, len(r.u) // 10) if init is None or init >= len(r.u) else init for r in records]
+    return [usual_init(len(r.u)) if init is None or init >= len(r.u) else init for r in records]
 
 
 def require_samples_after(init: int, records: Sequence[Record]) -> None:
@@ -135,10 +159,15 @@ def compare(
     inits: Sequence[int],
     one_step: bool = False,
     linear: Model | None = None,
+    arx: ArxModel | None = None,
 ) -> Comparison:
     def run(which: Model) -> Array:
         pairs = zip(records, inits, strict=True)
         return _end_to_end([outputs_for(which, record, init, one_step) for record, init in pairs])
+
+    def run_arx(which: ArxModel) -> Array:
+        known = (measured(r)[: None if one_step else init] for r, init in zip(records, inits, strict=True))
+        return _end_to_end([which.predict(r.u, y) for r, y in zip(records, known, strict=True)])
 
     return Comparison(
         name,
@@ -149,4 +178,7 @@ def compare(
         _end_to_end([measured(record) for record in records]),
         run(model),
         run(linear) if linear and (linear.reads_targets or not one_step) else None,
+        # Only a series' ARX model was chosen to look one step ahead.
+        run_arx(arx) if arx and not (one_step and model.input_names) else None,
+        all(record.audio for record in records),
     )

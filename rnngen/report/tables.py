@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rnngen.data import Record
 from rnngen.model import Model
-from rnngen.report.scores import Comparison, Scores
+from rnngen.report.arx import ArxModel
+from rnngen.report.contents import ReportContents
+from rnngen.report.scores import Comparison, Scores, short_name
+from rnngen.report.set_aside import place_of, set_aside_by
 from rnngen.spec.model import Parameter
 
 # A larger parameter is a network's matrix, whose entries mean little one by one.
@@ -29,6 +33,10 @@ class ReportTable:
     rows: list[list[str]]
     labels: int
 
+    def columns(self, chosen: Sequence[int]) -> "ReportTable":
+        header, *rows = ([row[n] for n in chosen] for row in (self.header, *self.rows))
+        return ReportTable(header, rows, sum(n < self.labels for n in chosen))
+
 
 def title(comparison: Comparison, model: Model) -> str:
     mode = ", one step ahead" if comparison.one_step else ", free run" if model.reads_targets else ""
@@ -36,42 +44,98 @@ def title(comparison: Comparison, model: Model) -> str:
 
 
 def score_table(model: Model, comparisons: Sequence[Comparison]) -> ReportTable:
-    beside = any(comparison.linear is not None for comparison in comparisons)
-    header = ["record", "output", "RMSE", "NRMSE", "fit %"]
+    """The baselines get one column each, of the score that such data is usually judged by."""
+    audio = all(comparison.audio for comparison in comparisons)
+    own, usual = ["RMSE", "NRMSE", "fit %"] + ["ESR"] * audio, "ESR" if audio else "RMSE"
+    baselines = [label for label in ("linear", "ARX") if any(label in c.baseline_scores for c in comparisons)]
     rows = [
-        [title(comparison, model), name, *score_cells(comparison.scores, column)]
-        + score_cells(comparison.linear_scores, column) * beside
+        [title(comparison, model), name]
+        + [score_cells(comparison.scores, column)[score] for score in own]
+        + [score_cells(comparison.baseline_scores.get(label), column)[usual] for label in baselines]
         for comparison in comparisons
         for column, name in enumerate(model.output_names)
     ]
-    return ReportTable(header + ["linear RMSE", "linear NRMSE", "linear fit %"] * beside, rows, 2)
+    return ReportTable(["record", "output", *own, *(f"{label} {usual}" for label in baselines)], rows, 2)
 
 
-def score_cells(scores: Scores | None, column: int) -> list[str]:
-    if scores is None or math.isnan(scores.rmse[column]):
-        return ["-"] * 3
+def assessment_table(contents: ReportContents) -> ReportTable:
+    """With the held-out rows after the training rows that they compare with."""
+    model = contents.model
+    table = score_table(model, contents.comparisons)
+    if (scores := _held_out(contents)) is None:
+        return table
+    label = "held out" + ", one step ahead" * model.reads_targets
+    held = [
+        [label, name, *(score_cells(scores, column).get(score, "-") for score in table.header[2:])]
+        for column, name in enumerate(model.output_names)
+    ]
+    after = len(held) * bool(contents.training)
+    return replace(table, rows=table.rows[:after] + held + table.rows[after:])
+
+
+def _held_out(contents: ReportContents) -> Scores | None:
+    """The model keeps only the RMSE, so the others are relative to all the training outputs."""
+    training = contents.model.training
+    if training is None or training.validation_rmse is None:
+        return None
+    if contents.training:
+        return contents.training[0].scores_for(training.validation_rmse)
+    return Scores(training.validation_rmse, *np.full((2, len(training.validation_rmse)), np.nan))
+
+
+def score_cells(scores: Scores | None, column: int) -> dict[str, str]:
+    cells = dict.fromkeys(("RMSE", "NRMSE", "fit %", "ESR"), "-")
+    if scores is None:
+        return cells
     if math.isinf(scores.rmse[column]):
-        return ["diverged", "-", "-"]
-    rmse, nrmse, fit = scores.rmse[column], scores.nrmse[column], scores.fit[column]
-    if math.isnan(nrmse):
-        return [f"{rmse:#.4g}", "-", "-"]
-    return [f"{rmse:#.4g}", f"{nrmse:#.4g}", f"{fit:.2f}" if fit > -1e5 else f"{fit:.3g}"]
+        return cells | {"RMSE": "diverged", "ESR": "diverged"}
+    for name, values in zip(cells, (scores.rmse, scores.nrmse, scores.fit, scores.esr), strict=True):
+        if not math.isnan(value := values[column]):
+            cells[name] = format(value, "#.4g" if name != "fit %" else ".2f" if value > -1e5 else ".3g")
+    return cells
 
 
-def scoring_note(comparisons: Sequence[Comparison], linear: Model | None) -> str:
-    inits = sorted({init for comparison in comparisons for init in comparison.inits})
-    count = str(inits[0]) if len(inits) == 1 else f"{inits[0]} to {inits[-1]}"
+def scoring_note(comparisons: Sequence[Comparison]) -> str:
+    count = _span([init for comparison in comparisons for init in comparison.inits])
     if all(comparison.one_step for comparison in comparisons):
-        note = f"The first {count} samples are not scored."
-    elif inits[-1]:
-        note = f"The first {count} outputs of a record set its state, and are not scored."
-    else:
-        note = "The run starts from the model's saved state."
+        return f"The first {count} samples are not scored."
+    if count != "0":
+        return f"The first {count} outputs of a record set its state, and are not scored."
+    return "The run starts from the model's saved state."
+
+
+def assessment_notes(contents: ReportContents) -> list[str]:
+    model, linear = contents.model, contents.linear
+    notes = [scoring_note(contents.comparisons)]
+    if model.training and model.training.validation_rmse is None:
+        notes.append("No data was held out, so only a test record can show the error on new data.")
+    elif model.training:
+        notes.append("The held-out error is on a part of the training data, before the model was trained on it.")
+    if count := sum(bool(place_of(entry, model, contents.training_records)) for entry in set_aside_by(model)):
+        notes.append(f"The training scores leave out {count:,} value{'s' * (count > 1)} that fit set aside.")
     if linear is not None:
         hurried = linear.training is not None and linear.training.reason in ("time_limit", "interrupted")
         states = linear.spec.sizes.get("nx", linear.spec.n_state)
-        note += f" The linear model has {states} states{'; its fit was cut short' * hurried}."
-    return note
+        notes.append(f"The linear model has {states} states{'; its fit was cut short' * hurried}.")
+    if contents.arx is not None:
+        notes.append(_arx_note(contents.arx))
+    return notes
+
+
+def _arx_note(arx: ArxModel) -> str:
+    outputs, inputs = (_span([len(getattr(e, part)) for e in arx.equations]) for part in ("feedback", "taps"))
+    lags = f"{outputs} lags of the output" + f" and {inputs} of each input" * bool(len(arx.input_scaling.scale))
+    drifts = any(equation.radius >= 1 for equation in arx.equations)
+    return f"The ARX model is a least-squares fit to {lags}{'; it is not quite stable' * drifts}."
+
+
+def _span(counts: Sequence[int]) -> str:
+    return " to ".join(map(str, sorted({min(counts), max(counts)})))
+
+
+def findings(model: Model) -> list[str]:
+    sentences = model.training.findings if model.training else ()
+    return [sentence + "." * (not sentence.endswith(".")) for sentence in sentences]
 
 
 def description(model: Model) -> str:
@@ -133,17 +197,13 @@ def _error_cells(parameter: Parameter, value: float, error: float) -> list[str]:
     return [shown, f"± {100 * error / abs(value):.3g} %" if value and math.isfinite(error) else ""]
 
 
-def warnings(model: Model, comparisons: Sequence[Comparison]) -> list[str]:
-    return [*(model.training.warnings if model.training else ()), *score_warnings(model, comparisons)]
-
-
-def score_warnings(model: Model, comparisons: Sequence[Comparison]) -> list[str]:
-    found = []
-    for comparison in comparisons:
-        ours, linear = comparison.scores.rmse, comparison.linear_scores
-        for column, name in enumerate(model.output_names):
-            if math.isinf(ours[column]):
-                found.append(f"{name} diverges on {title(comparison, model)}")
-            elif linear is not None and ours[column] > 1.1 * linear.rmse[column]:
-                found.append(f"the linear model predicts {name} better on {title(comparison, model)}")
-    return found
+def set_aside_table(model: Model, records: Sequence[Record]) -> ReportTable | None:
+    rows = []
+    for entry in set_aside_by(model):
+        source, row = f"record {entry.record + 1}", "-"
+        if place_of(entry, model, records):
+            record = records[entry.record]
+            index = entry.sample if record.rows is None else record.rows[entry.sample]
+            source, row = f"{source} ({short_name(record)})", str(index + 1) if index >= 0 else "-"
+        rows.append([source, entry.column, str(entry.sample + 1), row, f"{entry.value:.6g}"])
+    return ReportTable(["record", "column", "sample", "data row", "value"], rows, 2) if rows else None
