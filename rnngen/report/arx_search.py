@@ -159,7 +159,9 @@ def _trial_runs(data: _Pooled, known: Indices) -> Iterator[slice]:
     """Some records with this output, the last among them. Of a long one, only the end."""
     starts = np.unique(data.first[known])[::-1]
     starts = starts[:: len(starts) // _TRIAL_RECORDS + 1]
-    for start, end in zip(starts, known[np.searchsorted(data.first[known], starts, "right") - 1] + 1, strict=True):
+    for start, end in zip(
+        starts, known[np.searchsorted(data.first[known], starts, "right") - 1] + 1, strict=True
+    ):
         yield slice(max(start, end - _TRIAL_SAMPLES // len(starts)), end)
 
 
@@ -187,6 +189,8 @@ def _solved(data: _Pooled, form: _ArxForm, rows: Indices, most: int) -> Differen
     gram = regressors.T @ regressors + 1e-12 * len(rows) * np.eye(form.size)
     if not np.isfinite(gram).all():
         return None
-    constant, feedback, shared = np.split(np.linalg.solve(gram, data.y[rows] @ regressors), [1, 1 + form.order])
+    constant, feedback, shared = np.split(
+        np.linalg.solve(gram, data.y[rows] @ regressors), [1, 1 + form.order]
+    )
     taps = np.repeat(shared.reshape(len(form.delays), len(widths)) / widths, widths, axis=1).T
     return DifferenceEquation(float(constant[0]), feedback, taps, np.array(form.delays, np.int64))

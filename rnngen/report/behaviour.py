@@ -44,13 +44,15 @@ def behaviour_of(model: Model, records: Sequence[Record]) -> Behaviour:
     u = np.sum([record.u.sum(axis=0) for record in records], axis=0) / sum(lengths)
     dynamics, y = None, None
     if (states := core.network.n_state) > _MOST_STATES:
-        note = f"There are no gains or poles: the model has {states:,} states, and a report takes {_MOST_STATES}."
+        note = f"There are no gains or poles: a report takes {_MOST_STATES} states, not {states:,}."
     else:
         try:
             system, note = _linearised(core, u, records[0])
             dynamics, y = Dynamics.connected(system.A, system.B, system.C, system.D), system.y
         except DataError:
-            note = "There are no gains or poles: the model's state or slopes are not finite at the mean input."
+            note = (
+                "There are no gains or poles: the model's state or slopes are not finite at the mean input."
+            )
     return Behaviour(dynamics, note, u, y, _timebase(model, records[0]), max(lengths))
 
 

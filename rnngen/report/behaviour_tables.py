@@ -54,7 +54,15 @@ def _pole_cells(pole: complex, step: float) -> list[str]:
     if abs(pole - 1) <= NEAR:
         return [place, "integrator", "-", "-", "-"]
     rate, growth = np.log(pole) / step, abs(pole) - 1
-    kind = "unstable" if growth > NEAR else "oscillation" if pole.imag else "lag" if pole.real > 0 else "alternating"
+    kind = (
+        "unstable"
+        if growth > NEAR
+        else "oscillation"
+        if pole.imag
+        else "lag"
+        if pole.real > 0
+        else "alternating"
+    )
     constant = f"{1 / abs(rate.real):.4g}" if abs(growth) > NEAR else "-"
     damping = f"{-rate.real / abs(rate):.3g}" if pole.imag else "-"
     return [place, kind, constant, f"{abs(rate) / (2 * np.pi):.4g}", damping]

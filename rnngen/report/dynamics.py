@@ -12,10 +12,10 @@ from rnngen.runtime.arrays import Array
 
 Complexes = NDArray[np.complex128]
 
-# A pole this near to 1 is an integrator, and one this near to 0 a delay. Rounding splits a double pole by 1e-8.
+# A pole this near to 1 is an integrator, and one this near to 0 a delay.
 NEAR = 1e-6
 _HIDDEN = 1e-9
-_STEP_POINTS, _FREQUENCIES, _SETTLED = 1000, 200, 0.005
+_FEWEST_STEPS, _STEP_POINTS, _FREQUENCIES, _SETTLED = 10, 1000, 200, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +74,10 @@ class Dynamics:
         samples, responses = self._steps(min(2 * span if decay > 0 else span, most))
         moving = np.abs(responses - responses[-1]) > _SETTLED * np.abs(responses).max(axis=0)
         settled = samples[moving.any(axis=(1, 2))].max(initial=0) + samples[1]
-        return self._steps(min(max(1.3 * settled, 10), samples[-1]))
+        return self._steps(min(1.3 * settled, samples[-1]))
 
     def frequency_response(self, longest: int) -> tuple[Array, Complexes]:
-        """Frequencies, from below the slowest pole's or one cycle in `longest` samples, and (ny, nu) at each."""
+        """Frequencies, down to about a cycle in the `longest` record, and the (ny, nu) response at each."""
         slowest = np.abs(np.log(self.poles)).min(initial=1 / max(len(self.A), 1))
         lowest = min(max(slowest / 20, 1 / longest), 0.03)
         # Even spacing keeps track of the phase at the top, and a sharp peak needs a point of its own.
@@ -103,8 +103,12 @@ class Dynamics:
     def _steps(self, span: float) -> tuple[Array, Array]:
         stride, (n, nu) = int(span // _STEP_POINTS) + 1, self.B.shape
         held = np.block([[self.A, self.B], [np.zeros((nu, n)), np.eye(nu)]])
-        leap, state, seen = np.linalg.matrix_power(held, stride), np.eye(n + nu, nu, -n), np.hstack([self.C, self.D])
-        samples, responses = np.arange(0, span + stride, stride), []
+        leap, state, seen = (
+            np.linalg.matrix_power(held, stride),
+            np.eye(n + nu, nu, -n),
+            np.hstack([self.C, self.D]),
+        )
+        samples, responses = np.arange(0, max(span, _FEWEST_STEPS) + stride, stride), []
         for _ in samples:
             responses.append(seen @ state)
             state = leap @ state
@@ -121,4 +125,6 @@ def _downstream(A: Array, B: Array) -> NDArray[np.bool_]:
 
 def _felt(rows: Array, modes: Complexes) -> NDArray[Any]:
     """Which modes, of unit length, move some row by more than rounding."""
-    return np.asarray((np.abs(rows @ modes) > _HIDDEN * np.linalg.norm(rows, axis=1, keepdims=True)).any(axis=0))
+    return np.asarray(
+        (np.abs(rows @ modes) > _HIDDEN * np.linalg.norm(rows, axis=1, keepdims=True)).any(axis=0)
+    )

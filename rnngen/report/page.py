@@ -86,12 +86,16 @@ def _responses(model: Model, behaviour: Behaviour) -> dict[str, Any]:
     samples, steps = dynamics.steps(behaviour.longest)
     angles, response = dynamics.frequency_response(behaviour.longest)
     # Scaled, inputs and outputs of any unit can be compared.
-    strength = np.abs(steps).max(axis=0) * np.abs(model.input_scaling.scale / model.output_scaling.scale[:, None])
+    strength = np.abs(steps).max(axis=0) * np.abs(
+        model.input_scaling.scale / model.output_scaling.scale[:, None]
+    )
     linked = sorted(map(tuple, np.argwhere(strength > 0)), key=lambda pair: -strength[pair])
     plots = [
         (
             f"{model.output_names[y]} from {model.input_names[u]}",
-            figures.responses(samples, steps[:, y, u], angles, response[:, y, u], model.delays[u], behaviour.timebase),
+            figures.responses(
+                samples, steps[:, y, u], angles, response[:, y, u], model.delays[u], behaviour.timebase
+            ),
         )
         for y, u in sorted(linked[:_MOST_RESPONSES])
     ]

@@ -110,7 +110,9 @@ def assessment_notes(contents: ReportContents) -> list[str]:
     if model.training and model.training.validation_rmse is None:
         notes.append("No data was held out, so only a test record can show the error on new data.")
     elif model.training:
-        notes.append("The held-out error is on a part of the training data, before the model was trained on it.")
+        notes.append(
+            "The held-out error is on a part of the training data, before the model was trained on it."
+        )
     if count := sum(bool(place_of(entry, model, contents.training_records)) for entry in set_aside_by(model)):
         notes.append(f"The training scores leave out {count:,} value{'s' * (count > 1)} that fit set aside.")
     if linear is not None:
@@ -124,7 +126,9 @@ def assessment_notes(contents: ReportContents) -> list[str]:
 
 def _arx_note(arx: ArxModel) -> str:
     outputs, inputs = (_span([len(getattr(e, part)) for e in arx.equations]) for part in ("feedback", "taps"))
-    lags = f"{outputs} lags of the output" + f" and {inputs} of each input" * bool(len(arx.input_scaling.scale))
+    lags = f"{outputs} lags of the output" + f" and {inputs} of each input" * bool(
+        len(arx.input_scaling.scale)
+    )
     drifts = any(equation.radius >= 1 for equation in arx.equations)
     return f"The ARX model is a least-squares fit to {lags}{'; it is not quite stable' * drifts}."
 

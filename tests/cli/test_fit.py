@@ -90,6 +90,29 @@ def test_fit_scores_by_the_rule_beside_the_linear_model(fitted):
     assert "level on test (test.csv)" in Path("fit.html").read_text()
 
 
+def test_the_table_has_the_held_out_error_and_both_baselines_in_100_columns(fitted):
+    held = rnngen.load("plant.rnn").training.validation_rmse
+    assert numbers(fitted[2], "held out")[:1] == pytest.approx(held, rel=1e-3)
+    assert re.search(r"^record .* linear RMSE +ARX RMSE$", fitted[2], re.M)
+    assert max(len(line) for line in fitted[2].splitlines() if "  " in line) <= 100
+
+
+def test_the_linear_spec_is_scored_beside_arx():
+    status, out, _ = run("fit linear train.csv --inputs pump --outputs level -D nx=1 --starts 1 -q")
+    own, _, _, arx = numbers(out, "training")
+    assert (status, arx) == (0, pytest.approx(own, rel=0.05))
+
+
+@pytest.mark.parametrize(("option", "passed"), [("", {}), ("--window 400", {"window": 400})])
+def test_a_window_is_passed_on_only_if_given(option, passed, monkeypatch):
+    given = {}
+    monkeypatch.setattr(
+        rnngen, "fit", lambda *_, **options: given.update(options) or rnngen.load("plant.rnn")
+    )
+    assert run(f"fit statespace train.csv --inputs pump --outputs level --no-linear {option}")[0] == 0
+    assert {name: value for name, value in given.items() if name == "window"} == passed
+
+
 def test_a_log_gets_a_falling_error_in_a_few_lines(fitted):
     errors = [float(error) for error in re.findall(r"error (\S+)", fitted[3])]
     assert 3 <= len(errors) <= 12
@@ -216,7 +239,7 @@ def test_a_full_disk_loses_no_model_and_no_old_file():
 @pytest.mark.slow
 def test_a_report_that_cannot_be_written_loses_neither_model_nor_scores():
     out, new = run_with_a_full_disk(f"{MORE} -o more.rnn --report old", 100_000)
-    assert (len(numbers(out, "training")), new) == (3, ["more.rnn"])
+    assert (len(numbers(out, "training")), new) == (4, ["more.rnn"])
 
 
 def test_a_model_that_cannot_be_saved_goes_to_the_temporary_folder(tmp_path, monkeypatch):

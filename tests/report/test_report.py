@@ -1,16 +1,19 @@
 """Scores, residual correlations and the HTML page."""
 
+import re
 from html.parser import HTMLParser
 
 import matplotlib
 import numpy as np
 import pytest
+import soundfile
 
 import rnngen
 from rnngen.data import read_records
 from rnngen.model import Training
 from rnngen.model.series import fed_with_targets
-from rnngen.report import assess
+from rnngen.model.training import SetAside
+from rnngen.report import assess, baseline
 from rnngen.report.baseline import _is_baseline
 from rnngen.report.correlation import autocorrelation, cross_correlation
 from rnngen.spec import parse
@@ -105,8 +108,8 @@ def test_a_long_record_gives_a_small_page_that_stands_alone_and_keeps_text_as_te
         assess(model, test={f"in {ODD}": u, ODD: 2 * u + noise}).save(tmp_path / "page.html")
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert (tmp_path / "page.html").stat().st_size < 600_000
-    # The overview, two close-ups, two correlations and the learning curve.
-    assert page.tags.count("img") == 6
+    # The responses, the overview, two close-ups, two correlations and the learning curve.
+    assert page.tags.count("img") == 7
     assert "script" not in page.tags
     assert all(link.startswith(("data:image/svg+xml", "#")) for link in page.links)
     assert f"Residuals with in {ODD}" in page.text
@@ -142,3 +145,82 @@ def test_an_edited_copy_of_the_linear_spec_still_gets_a_baseline():
     edited = rnngen.spec.parse(plain.source.replace("C @ x", "C @ tanh(x)"))
     assert edited.name == "linear" and _is_baseline(plain) and not _is_baseline(edited)
     assert _is_baseline(fed_with_targets(plain))
+
+
+def trained(network, w, **facts):
+    return rnngen.Model(network, w, training=Training("lm", "converged", **facts))
+
+
+def noisy(seed=0):
+    u, noise = np.random.default_rng(seed).normal(size=(2, 400))
+    return {"u": u, "y": 2 * u + 0.1 * noise}
+
+
+def test_the_held_out_error_has_a_row_or_is_said_to_be_absent(network):
+    data = noisy()
+    model = trained(network, [0, 2], validation_rmse=np.array([1.5]), findings=("There is no feedthrough",))
+    result = assess(model, data, noisy(1), linear=False)
+    nrmse = 1.5 / data["y"][40:].std()
+    assert re.search(rf"^training .*\nheld out +y +1.500 +{nrmse:.4f} .*\ntest", str(result), re.M)
+    for text in (str(result), Page(result.html()).text):
+        assert "held out" in text and "There is no feedthrough." in text
+    text = str(assess(trained(network, [0, 2]), data, linear=False))
+    assert "No data was held out" in text and "\nheld out" not in text
+
+
+def test_arx_exposes_a_wrong_model_and_not_a_right_one(network):
+    with pytest.warns(rnngen.Warning, match="the ARX model predicts y better on t"):
+        assess(trained(network, [0, 1.8]), noisy(), noisy(1), linear=False)
+    assert "Warning" not in str(assess(trained(network, [0, 2]), noisy(), noisy(1), linear=False))
+
+
+def test_a_noise_model_is_not_blamed_for_its_free_run_on_the_training_data(network):
+    text = str(assess(trained(network, [0, 1.8], criterion="innovations"), noisy(), noisy(1), linear=False))
+    (warning,) = re.findall("Warning.*", text)
+    assert "better on test" in warning and "feedback or drift" in warning
+
+
+def test_a_fit_no_better_than_the_mean_is_pointed_out(network):
+    with pytest.warns(rnngen.Warning, match="y no better than a constant, the mean, on test"):
+        assess(rnngen.Model(network, [0, 0.01]), test=noisy())
+    assert "no better" not in str(assess(rnngen.Model(network, [0, 0.5]), test=noisy()))
+
+
+def test_values_set_aside_leave_the_scores_the_baselines_and_the_callers_data_alone(network, monkeypatch):
+    data = noisy()
+    data["u"][100] = (data["u"][99] + data["u"][101]) / 2
+    data["y"][100], data["y"][200] = 2 * data["u"][100], np.nan
+    (clean,) = assess(trained(network, [0, 2]), data, linear=False).training
+    data["u"][100], data["y"][200] = -999, 9999
+    entries = SetAside(0, 100, "u", -999), SetAside(0, 200, "y", 9999)
+    elsewhere = SetAside(0, 300, "y", 77), SetAside(0, 400, "y", 1), SetAside(1, 0, "y", 1)
+    model, records = trained(network, [0, 2], set_aside=entries + elsewhere), read_records(data, "u", "y")
+    result = assess(model, records, records, linear=False)
+    assert result.training[0].scores.rmse == pytest.approx(clean.scores.rmse)
+    assert result.training[0].arx_scores.rmse == pytest.approx(clean.arx_scores.rmse)
+    assert "leave out 2 values" in str(result)
+    assert result.tests[0].scores.rmse > 100
+
+    monkeypatch.setattr(baseline, "read_measurements", lambda _, __, records, *___: records)
+    monkeypatch.setattr(baseline, "train", lambda _, given, *__: given)
+    (seen,) = baseline.linear_model(model, records)
+    assert np.nanmax(np.abs([seen.u, seen.y])) < 10
+
+
+def test_the_page_gives_the_source_row_of_each_value_set_aside(network):
+    kept = np.delete(np.arange(400), [10, 11])
+    data = {"time": kept * 0.5} | {name: values[kept] for name, values in noisy().items()}
+    data["y"][48] = 9999
+    model = trained(network, [0, 2], set_aside=(SetAside(0, 50, "y", 9999), SetAside(3, 7, "u", -1)))
+    html = assess(model, data, linear=False).html()
+    assert "<td>51</td><td>49</td><td>9999</td>" in html
+    assert "<td>8</td><td>-</td><td>-1</td>" in html
+
+
+def test_audio_gets_its_error_to_signal_ratio(network, tmp_path):
+    dry = 0.2 + noisy()["u"] / 10
+    for name, values in (("dry", dry), ("wet", 2 * dry)):
+        soundfile.write(tmp_path / f"{name}.wav", values, 8000, "DOUBLE")
+    pair = [tmp_path / "dry.wav", tmp_path / "wet.wav"]
+    text = str(assess(rnngen.Model(network, [0, 1.8]), pair, init=0, linear=False))
+    assert re.search(r"fit % +ESR +ARX ESR\ntraining .* 0.01000 ", text)
