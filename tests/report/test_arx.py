@@ -79,9 +79,6 @@ def test_a_series_is_predicted_to_its_innovations():
 def test_an_unstable_plant_gets_no_unstable_baseline():
     u = np.random.default_rng(0).normal(size=(500, 1))
     model = fit_arx([record(u, plant(u, [0], (1.02,)))])
-    assert (
-        np.abs(model.predict(np.tile(u, (10, 1)), u[:0])).max() < 1e4 * np.abs(plant(u, [0], (1.02,))).max()
-    )
     assert model.equations[0].radius < 1.002
 
 

@@ -76,7 +76,7 @@ def test_a_nonlinear_models_gain_is_that_at_the_mean_input():
 
 
 @pytest.mark.parametrize(
-    ("pole", "gain", "note"), [(1, "integrates", "no equilibrium"), (1.01, "unstable", "")]
+    ("pole", "gain", "note"), [(1, "integrates", "no equilibrium"), (1.01, "unstable", "at the equilibrium")]
 )
 def test_a_model_that_does_not_settle_has_no_gain(pole, gain, note):
     result = assessed(lag(pole))
@@ -108,7 +108,9 @@ def test_a_dead_time_is_stated_and_drawn_in_the_step_and_the_phase(delay, step, 
     assert np.radians(phase) == pytest.approx(-np.angle(1 - 0.5 * np.exp(-1j * angles)) - delay * angles)
 
 
-def test_many_outputs_fit_the_terminal_and_the_page_draws_the_strongest():
+def test_many_outputs_fit_the_terminal_and_the_page_draws_the_strongest(monkeypatch):
+    monkeypatch.setattr("rnngen.report.page._MOST_SECTIONS", 0)
+    monkeypatch.setattr("rnngen.report.page._MOST_RESPONSES", 2)
     network = rnngen.compile("linear", sizes={"nu": 3, "ny": 9, "nx": 2})
     model = rnngen.Model(network, 0.3 * np.random.default_rng(0).normal(size=network.n_weights))
     u = np.random.default_rng(1).normal(size=(7, 3))
@@ -116,4 +118,4 @@ def test_many_outputs_fit_the_terminal_and_the_page_draws_the_strongest():
     result = assess(model, test=dict(zip(model.input_names + model.output_names, columns, strict=True)))
     assert str(result).count("steady gain to") == 9
     assert max(map(len, str(result).splitlines()[1:])) <= 100
-    assert "The 11 weakest responses are not drawn" in result.html()
+    assert "The 25 weakest responses are not drawn" in result.html()
