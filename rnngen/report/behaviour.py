@@ -17,7 +17,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.sampling.rates import same_rate
 
 # Poles cost the cube of the states, and so does each iteration of the search for an equilibrium.
-_MOST_STATES, _MOST_STATES_TO_SEARCH = 600, 100
+_MOST_STATES, _MOST_STATES_TO_SEARCH = 1000, 100
 _SETTLING_STEPS = 3000
 
 

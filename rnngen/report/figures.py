@@ -11,7 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, MultipleLocator
 
 from rnngen.model import Training
 from rnngen.report.behaviour import Timebase
@@ -142,7 +142,8 @@ def responses(
     # A dead time's phase falls without end, and would flatten the rest.
     shown = np.clip(delayed, own.min() - 540, own.max() + 540)
     phase.set_ylim(shown.min() - 10, shown.max() + 10)
-    phase.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 1.8, 4.5, 9, 10]))
+    if (span := np.ptp(shown)) > 80:
+        phase.yaxis.set_major_locator(MultipleLocator(45 * 2 ** max(np.ceil(np.log2(span / 270)), 0)))
     low, high = gain.get_ylim()
     gain.set_ylim(low - 1, high + 1)  # so that a flat gain does not show its rounding
     for axes, label in ((gain, "gain, dB"), (phase, "phase, degrees")):
