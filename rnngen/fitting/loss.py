@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import product
 from types import SimpleNamespace
 from typing import Any
@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from rnngen.fitting.dataset import Dataset, correlation_span
+from rnngen.optim.objective import Sketch
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
-from rnngen.runtime.objective import Objective
 from rnngen.runtime.shards import run_all
+from rnngen.runtime.sketch import sketch_size
 from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
 
@@ -31,38 +32,45 @@ def is_reservoir(spec: Spec) -> bool:
     return large and not spec.physical
 
 
-class Loss:
-    """The vector x is the weights, then each record's initial state."""
+def is_sketched(spec: Spec, data: Dataset, free_states: bool = True) -> bool:
+    """Whether lm will take its steps from a sketch of J^T J."""
+    return bool(sketch_size(spec, spec.n_free, data.lengths, int(np.count_nonzero(data.weight)), free_states))
 
-    def __init__(self, network: Network, data: Dataset, threads: int, holds_states: bool = False) -> None:
-        self._holds_states = holds_states
+
+class Loss:
+    """The vector x is the weights, then each record's initial state.
+
+    Without `free_states`, those states are fixed entries, and cost no derivative work.
+    """
+
+    def __init__(self, network: Network, data: Dataset, threads: int, *, free_states: bool = True) -> None:
+        self.free_states = free_states
         self.network, self.data, self.threads = network, data, threads
         self.total_weight = float(data.weight.sum())
-        self._u, self._y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
-        self._weight = None if (data.weight == 1).all() else self._shaped(data.weight)
+        u, y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
+        weight = None if (data.weight == 1).all() else self._shaped(data.weight)
         self._fed = outputs_read_targets(network.spec)
-        simulate = partial(_simulate, network, self._u, self._y if self._fed else None, threads)
-        self._outputs_at = lru_cache(2)(simulate)  # two, since lm comes back to its point between trials
         self._last = b"", 0.0
-        self._objective = objective = self._against(self._y)
-        self.hvp, self.normal_matrix = objective.hvp, objective.normal_matrix
+        self._objective = objective = network.objective(
+            u, y, sample_weight=weight, train_state=True, threads=threads, memory=_TAPE_BYTES
+        ).holding_fixed(not free_states)
+        self._outputs_at = objective.outputs_at
+        self.hvp, self.gnvp, self.crossed_gradient = objective.hvp, objective.gnvp, objective.crossed_gradient
+        self.normal_matrix = objective.normal_matrix
         self.lower, self.upper, self.fixed = objective.lower, objective.upper, objective.fixed
-
-    @property
-    def crossed_gradient(self) -> Callable[[Array, Array], Array] | None:
-        """It swaps the targets, which must then mean nothing but what is subtracted from the outputs."""
-        return None if self._fed or self.network.spec.losses else self._crossed_gradient
 
     def reweighted(self, weight: Array) -> Loss:
         """The loss of the same records with other sample weights. The two share their simulations."""
-        twin = Loss(self.network, replace(self.data, weight=weight), self.threads)
+        twin = Loss(
+            self.network, replace(self.data, weight=weight), self.threads, free_states=self.free_states
+        )
         twin._outputs_at = self._outputs_at
         return twin
 
     def for_method(self, method: str) -> Loss:
         """With a reservoir's initial states fixed, if the method is lm."""
         if method == "lm" and is_reservoir(self.network.spec):
-            return Loss(self.network, self.data, self.threads, holds_states=True)
+            return Loss(self.network, self.data, self.threads, free_states=False)
         return self
 
     def value(self, x: Array) -> float:
@@ -75,12 +83,15 @@ class Loss:
         self._last = x.tobytes(), value
         return value, gradient
 
+    def sketch(self, x: Array, rng: np.random.Generator) -> Sketch | None:
+        return self._objective.sketch(x, rng)
+
     def parts(self, x: Array) -> tuple[Array, Array]:
         n = self.network.n_weights
         return x[:n], x[n:].reshape(len(self.data.lengths), self.network.n_state)
 
     def outputs(self, x: Array) -> Array:
-        return self._outputs_at(np.asarray(x, np.float64).tobytes()).reshape(self.data.y.shape)
+        return self._outputs_at(np.asarray(x, self.network.dtype).tobytes())
 
     def errors(self, x: Array) -> Array:
         """Zero where a target does not count."""
@@ -123,29 +134,11 @@ class Loss:
     def _windows(self) -> _Windows:
         return _Windows(self)
 
-    def _crossed_gradient(self, x: Array, trial: Array) -> Array:
-        targets = (self.outputs(x) - self.errors(trial)).astype(self.network.dtype)
-        if not np.isfinite(targets).all():
-            return np.full(len(x), np.nan)
-        return self._against(self._shaped(targets)).value_and_grad(x)[1]
-
-    def _against(self, y: Any) -> Objective:
-        return self.network.objective(
-            self._u, y, sample_weight=self._weight, train_state=True, threads=self.threads, memory=_TAPE_BYTES
-        ).holding_fixed(self._holds_states)
-
     def _shaped(self, rows: Array) -> Any:
         lengths = self.data.lengths
         if min(lengths) == max(lengths):
             return rows.reshape(len(lengths), lengths[0], rows.shape[1])
         return self.data.split(rows)
-
-
-def _simulate(network: Network, u: Any, y: Any, threads: int, point: bytes) -> Array:
-    """It holds no Loss, so that one is freed at once, with its tape."""
-    w, states = np.split(np.frombuffer(point), [network.n_weights])
-    outputs = network.simulate(w, u, states.reshape(len(u), network.n_state), y=y, threads=threads)
-    return np.concatenate(outputs) if isinstance(outputs, list) else np.asarray(outputs)
 
 
 def steps_per_sweep(samples: int) -> int:
@@ -206,6 +199,8 @@ def compile_kernels(network: Network, datasets: list[Dataset], method: str, thre
     calls: list[Callable[[Loss, Array], object]] = [Loss.value_and_grad, Loss.outputs]
     if method == "lm" or network.spec.physical:
         calls.insert(0, lambda loss, x: loss.normal_matrix(x))
+    if method == "lm" and any(is_sketched(network.spec, data) for data in datasets):
+        calls.insert(0, lambda loss, x: loss.gnvp(x, x))
     if method == "adam":
         calls.append(lambda loss, x: next(loss.minibatches(np.random.default_rng(0))).value_and_grad(x))
     elif method in ("scg", "hybrid-scg", "newton-cg"):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from rnngen.fitting.affine import AffineForm
-from rnngen.optim.objective import matrix_entries
+from rnngen.optim.objective import Sketch, matrix_entries, sketch_of
 from rnngen.runtime.arrays import Array
 
 # Each barrier's weight, in units of the noise's variance, and the growth over one record at its wall.
@@ -51,6 +51,15 @@ class PoleBarrier:
 
     def hvp(self, x: Array, v: Array) -> Array:
         return np.asarray(self.objective.hvp(x, v) + self._curved(x, v))
+
+    def gnvp(self, x: Array, v: Array) -> Array:
+        return np.asarray(self.objective.gnvp(x, v) + self._curved(x, v))
+
+    def sketch(self, x: Array, rng: np.random.Generator) -> Sketch | None:
+        if sketch := sketch_of(self.objective, x, rng):
+            slopes = self._slopes(x)[:, sketch.entries]
+            sketch.matrix[:] += (slopes.T * self._weights) @ slopes
+        return sketch
 
     def normal_matrix(self, x: Array) -> Array:
         matrix = self.objective.normal_matrix(x)

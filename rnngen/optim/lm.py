@@ -9,21 +9,17 @@ from math import inf
 import numpy as np
 
 from rnngen.optim import options
-from rnngen.optim.blas import one_thread
+from rnngen.optim.curvature import Curvature, Curvatures
 from rnngen.optim.objective import Array, offers, require
 from rnngen.optim.problem import BoundedProblem, Box
 from rnngen.optim.run import ROUNDING, Reason, Run
 
-# Added to the diagonal in proportion to it: covers the rounding of a singular J^T J in any units.
-_JITTER = 16 * ROUNDING
 _LEAST_DAMPING, _MOST_DAMPING = 1e-150, 1e150
 # scaling="auto" tries the other scaling once this many iterations gain less than this fraction.
 _SLOW_ITERATIONS, _SLOW_GAIN = 20, 1e-3
 _MOST_PINNING_PASSES = 4
 # A step is bent until it gains this share of what was predicted, but at most this often.
-_GOOD_GAIN, _MOST_CORRECTIONS = 0.9, 3
-# BLAS does not thread below these sizes, and gains from threads above them.
-_ONE_THREAD_SIZES = range(32, 2000)
+_GOOD_GAIN, _MOST_CORRECTIONS = 0.9, 6
 
 
 def levenberg_marquardt(
@@ -35,8 +31,7 @@ def levenberg_marquardt(
         require(problem.objective, "normal_matrix", "lm needs that or jacobian(w); lbfgs needs neither")
 
     x, value, gradient = run.start()
-    threads = one_thread if x.size in _ONE_THREAD_SIZES else nullcontext
-    matrix = None
+    curvatures, curvature = Curvatures(problem), None
     # Moré's scale: the largest curvature that each entry has shown.
     largest = np.zeros(x.size)
     first_top = 0.0
@@ -45,30 +40,28 @@ def levenberg_marquardt(
     # For scaling="auto": the other scaling's damping, and when and where it was left.
     other_damping, switched_at, stuck_at = first_damping, 0, inf
     while True:
-        if matrix is None:
-            matrix = problem.normal_matrix(x)
-            if not np.isfinite(matrix).all():
+        if curvature is None:
+            if (curvature := curvatures.at(x)) is None:
                 return Reason.NON_FINITE
-            largest = np.maximum(largest, matrix.diagonal())
+            largest = np.maximum(largest, curvature.diagonal)
             first_top = first_top or float(largest.max()) or 1.0
-        shift = damping * (np.where(largest > 0, largest, first_top) if diagonal else first_top)
+        shift = damping * (np.where((largest > 0) & diagonal, largest, first_top))
 
-        with threads():
-            trial = _damped_minimum(matrix, shift, x, gradient, problem.box)
-            step = trial - x
-            predicted = -float(step.dot(gradient + 0.5 * matrix.dot(step)))
+        with curvature.threads():
+            trial, image = _damped_minimum(curvature, shift, x, gradient, problem.box)
+            predicted = -float((trial - x).dot(gradient + 0.5 * image))
         gain = 0.0
         if predicted > 0:
-            with threads() if offers(problem.objective, "crossed_gradient") else nullcontext():
+            with curvature.threads() if offers(problem.objective, "crossed_gradient") else nullcontext():
                 trial, trial_value = _geodesic_acceleration(
-                    problem, matrix, shift, x, trial, value - _GOOD_GAIN * predicted
+                    problem, curvature, shift, x, trial, image, value - _GOOD_GAIN * predicted
                 )
             if trial_value < value:
                 trial_value, trial_gradient = problem.value_and_grad(trial)
                 gain = (value - trial_value) / predicted
 
         if gain > 0:
-            x, value, gradient, matrix = trial, trial_value, trial_gradient, None
+            x, value, gradient, curvature = trial, trial_value, trial_gradient, None
             damping = max(damping * max(1 / 3, 1 - (2 * min(gain, 1.0) - 1) ** 3), _LEAST_DAMPING)
             growth, stuck = 2.0, False
             run.resume = {"damping": damping}
@@ -89,7 +82,13 @@ def levenberg_marquardt(
 
 
 def _geodesic_acceleration(
-    problem: BoundedProblem, matrix: Array, shift: Array | float, x: Array, trial: Array, enough: float
+    problem: BoundedProblem,
+    curvature: Curvature,
+    shift: Array,
+    x: Array,
+    trial: Array,
+    image: Array,
+    enough: float,
 ) -> tuple[Array, float]:
     """Moves the trial back to the floor of a curved valley, and returns it with its value.
 
@@ -100,7 +99,7 @@ def _geodesic_acceleration(
     for _ in range(_MOST_CORRECTIONS):
         if not enough < value < inf or (crossed := problem.crossed_gradient(x, trial)) is None:
             break
-        bent = _damped_minimum(matrix, shift, x, crossed - matrix.dot(trial - x), problem.box)
+        bent, image = _damped_minimum(curvature, shift, x, crossed - image, problem.box)
         if np.isnan(bent).any() or (bent_value := problem.value(bent)) >= value:
             break
         trial, value = bent, bent_value
@@ -113,32 +112,26 @@ def _is_slow(history: list[float], since: int) -> bool:
     return history[-1 - _SLOW_ITERATIONS] - history[-1] < _SLOW_GAIN * abs(history[-1])
 
 
-def _damped_minimum(matrix: Array, shift: Array | float, x: Array, gradient: Array, box: Box | None) -> Array:
-    """The minimum of the damped model. It holds NaN if the model's matrix is not positive definite."""
-    damped = matrix.copy()
-    damped.flat[:: x.size + 1] += shift + _JITTER * matrix.diagonal()
+def _damped_minimum(
+    curvature: Curvature, shift: Array, x: Array, gradient: Array, box: Box | None
+) -> tuple[Array, Array]:
+    """The minimum of the damped model, and J^T J times the step to it. NaN if the model has no minimum."""
     if box is None:
-        return x + _solve(damped, -gradient)
+        step, image = curvature.solve(shift, -gradient, np.ones(x.size, bool))
+        return x + step, image
 
     # Pin each entry that crosses a bound to it, and solve again for the others.
     pinned = box.blocks(x, -gradient)
-    trial = x.copy()
+    trial, pinned_image = x, np.zeros(x.size)
     for _ in range(_MOST_PINNING_PASSES):
-        free = np.flatnonzero(~pinned)
-        slope = gradient + damped.dot(np.where(pinned, trial - x, 0.0))
-        trial[free] = x[free] + _solve(damped[np.ix_(free, free)], -slope[free])
-        straight, trial = trial, box.clip(trial)
-        crossed = straight != trial
-        pinned |= crossed
-        if not crossed.any() or pinned.all():
+        step, image = curvature.solve(shift, -gradient - pinned_image, ~pinned)
+        straight = np.where(pinned, trial, x + step)
+        trial = box.clip(straight)
+        crossed = (straight < box.lower) | (straight > box.upper)
+        if not crossed.any():
+            return trial, image + pinned_image
+        pinned = pinned | crossed
+        if pinned.all():
             break
-    return trial
-
-
-def _solve(matrix: Array, right: Array) -> Array:
-    """Solves by Cholesky's method, overwriting the matrix."""
-    from scipy.linalg.lapack import dposv
-
-    # The transpose of a symmetric matrix is the same matrix in LAPACK's order, which saves a copy.
-    _, solution, failed = dposv(matrix.T, right, lower=True, overwrite_a=True)
-    return right * np.nan if failed or not np.isfinite(solution).all() else np.asarray(solution)
+        pinned_image = curvature.times(np.where(pinned, trial - x, 0.0))
+    return trial, curvature.times(trial - x)

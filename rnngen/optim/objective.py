@@ -1,6 +1,7 @@
 """What the optimisers ask of an objective, and the lookup of its optional parts."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +21,8 @@ class Differentiable(Protocol):
     - `hvp(w, v)`: the Hessian times v.
     - `gnvp(w, v)`: the Gauss-Newton matrix J^T J times v.
     - `normal_matrix(w)`: J^T J, whole and symmetric; failing that, `jacobian(w)`: J.
+    - `sketch(w, rng)`: a `Sketch` from a random part of the data, or None if the whole
+      of J^T J is the cheaper way. With it and `gnvp`, `lm` takes its steps by conjugate gradients.
     - `crossed_gradient(w, trial)`: J(w)^T r(trial), for the residuals r. With it, `lm` bends its steps.
     - `minibatches(rng, **options)`: an endless iterator of objectives, each a cheap estimate of this
       one on the same scale. The options are those of `batch_size`, `window` and `warmup` that were given.
@@ -32,6 +35,35 @@ class Differentiable(Protocol):
     def value(self, w: Array, /) -> float: ...
 
     def value_and_grad(self, w: Array, /) -> tuple[float, NDArray[Any]]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """An estimate of J^T J, shaped like an arrowhead. Its arrays are the caller's to change.
+
+    `matrix` has a row for each of the `entries` of w. Each of the `blocks` has one for each of its
+    `block_entries`, such as one record's initial state, and its `couplings` has those rows' columns for the
+    `entries`. Blocks do not touch each other. Every entry that is not fixed is covered.
+    """
+
+    entries: NDArray[np.intp]
+    matrix: NDArray[Any]
+    block_entries: NDArray[np.intp]
+    blocks: Array
+    couplings: NDArray[Any]
+    cost: float  # of making it, in products with the exact J^T J
+
+    def diagonal(self, size: int) -> Array:
+        """For a vector of this size. An entry numbered -1 is left out."""
+        diagonal = np.zeros(size + 1)
+        diagonal[self.entries] = self.matrix.diagonal()
+        diagonal[self.block_entries] = np.einsum("bii->bi", self.blocks)
+        return diagonal[:-1]
+
+    def add_to_diagonal(self, terms: Array) -> None:
+        """`terms` has one for each entry of w."""
+        np.einsum("ii->i", self.matrix)[:] += terms[self.entries]
+        np.einsum("bii->bi", self.blocks)[:] += terms[self.block_entries]
 
 
 def offers(objective: object, name: str) -> bool:
@@ -54,11 +86,20 @@ def normal_matrix_of(objective: Any, w: Array) -> Array:
     return jacobian.T @ jacobian
 
 
-def holding_fixed(objective: Any) -> Any:
-    """The objective's twin, unless a wrapper, a subclass or a replaced method would be left out of it."""
+def is_own(objective: object, name: str) -> bool:
+    """Whether the method is sure to agree with the others: no wrapper, subclass or patch has replaced one."""
     own = vars(type(objective))
-    plain = "holding_fixed" in own and own.keys().isdisjoint(getattr(objective, "__dict__", ()))
-    return objective.holding_fixed() if plain else objective
+    return name in own and own.keys().isdisjoint(getattr(objective, "__dict__", ()))
+
+
+def holding_fixed(objective: Any) -> Any:
+    """The objective's twin, if it has one."""
+    return objective.holding_fixed() if is_own(objective, "holding_fixed") else objective
+
+
+def sketch_of(objective: Any, w: Array, rng: np.random.Generator) -> Sketch | None:
+    usable = is_own(objective, "sketch") and offers(objective, "gnvp")
+    return objective.sketch(w, rng) if usable else None
 
 
 def matrix_entries(objective: object, matrix: Array, size: int) -> NDArray[np.intp]:

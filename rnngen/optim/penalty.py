@@ -13,10 +13,12 @@ from rnngen.optim import options
 from rnngen.optim.objective import (
     Array,
     Differentiable,
+    Sketch,
     holding_fixed,
     matrix_entries,
     normal_matrix_of,
     offers,
+    sketch_of,
 )
 
 
@@ -95,6 +97,11 @@ class Penalized:
         curvature = np.broadcast_to(self._curvature(self._offset(w)), len(w))
         total.flat[:: len(total) + 1] += curvature[matrix_entries(self, total, len(w))]
         return total
+
+    def sketch(self, w: Array, rng: np.random.Generator) -> Sketch | None:
+        if sketch := sketch_of(self.objective, w, rng):
+            sketch.add_to_diagonal(np.broadcast_to(self._curvature(self._offset(w)), len(w)))
+        return sketch
 
     @_needs("crossed_gradient")
     def crossed_gradient(self, w: Array, trial: Array) -> Any:

@@ -1,7 +1,7 @@
 """The objective as a method sees it: in float64, within bounds, and without the fixed entries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, isfinite
 from time import perf_counter
 
@@ -14,10 +14,12 @@ from rnngen.optim.objective import (
     Array,
     Differentiable,
     Mask,
+    Sketch,
     holding_fixed,
     matrix_entries,
     normal_matrix_of,
     require,
+    sketch_of,
 )
 
 
@@ -177,6 +179,18 @@ class BoundedProblem:
             return whole
         rows = np.searchsorted(entries, self._moving)
         return whole[np.ix_(rows, rows)]
+
+    def sketch(self, x: Array, rng: np.random.Generator) -> Sketch | None:
+        """Its entries are numbered as in x, with -1 for those that do not move."""
+        self._check_time()
+        if (sketch := sketch_of(self.objective, self.whole(x), rng)) is None:
+            return None
+        self.evaluations.matrices += 1
+        if self._moving is None:
+            return sketch
+        places = np.full(self._whole.size, -1)
+        places[self._moving] = np.arange(x.size)
+        return replace(sketch, entries=places[sketch.entries], block_entries=places[sketch.block_entries])
 
     def crossed_gradient(self, x: Array, trial: Array) -> Array | None:
         """J(x)^T r(trial), if the objective offers it."""

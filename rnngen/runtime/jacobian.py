@@ -20,9 +20,8 @@ class JacobianStream:
         self.n_weights = spec.n_free if choices["free_only"] else spec.n_weights
         self.n_state, self.n_outputs = spec.n_state * choices["train_state"], spec.n_outputs
         self.lengths, self.size = samples.lengths, self.n_weights + self.n_state * len(samples.lengths)
-        if len(point) > spec.n_weights:
-            samples = copy(samples)
-            samples.state = point[spec.n_weights :].reshape(samples.state.shape)
+        samples = copy(samples)
+        samples.state = samples.weights_and_states(point, spec.n_weights)[1]
         self._library = library = kernels.library(("jacobian",), **choices)
         self._job = Job(library, samples, range(len(samples.lengths)))
         self._point, self._w = point, library.ffi.from_buffer(point)
@@ -38,6 +37,14 @@ class JacobianStream:
             self._job.c, self._w, sequence, first, steps, pointer(rows), self._work
         )
 
+    def sequence(self, number: int) -> Array:
+        """All its rows."""
+        rows = np.empty(
+            (self.lengths[number] * self.n_outputs, self.n_weights + self.n_state), self._point.dtype
+        )
+        self.read(number, 0, rows)
+        return rows
+
     def state_columns(self, sequence: int) -> slice:
         first = self.n_weights + sequence * self.n_state
         return slice(first, first + self.n_state)
@@ -52,10 +59,8 @@ class JacobianStream:
             if own == self.size:
                 self.read(sequence, 0, rows)
             else:
-                compact = np.empty((len(rows), own), dtype)
-                self.read(sequence, 0, compact)
                 rows[:] = 0
                 rows[:, : self.n_weights], rows[:, self.state_columns(sequence)] = np.hsplit(
-                    compact, [self.n_weights]
+                    self.sequence(sequence), [self.n_weights]
                 )
         return matrix

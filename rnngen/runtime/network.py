@@ -17,15 +17,11 @@ from rnngen.runtime import arrays
 from rnngen.runtime.arrays import Array, memory_for
 from rnngen.runtime.kernels import Kernels
 from rnngen.runtime.objective import Objective
-from rnngen.runtime.padding import Padding
 from rnngen.runtime.samples import check_samples
 from rnngen.runtime.shards import thread_count
-from rnngen.runtime.simulator import Simulator
+from rnngen.runtime.simulator import FEWEST_IN_PIECES, Simulator, Simulators
 from rnngen.runtime.weights import per_parameter
 from rnngen.spec.model import Spec
-
-# A simulation cuts and joins its pieces on every call, which a short one does not repay.
-_FEWEST_IN_PIECES = 2000
 
 
 def compile(
@@ -51,7 +47,7 @@ class Network:
         self.n_inputs, self.n_outputs = spec.n_inputs, spec.n_outputs
         self.n_weights, self.n_state = spec.n_weights, spec.n_state
         self.kernels = Kernels(spec, dtype)
-        self._simulators: dict[tuple[bool, bool], Simulator] = {}
+        self._simulators = Simulators(self.kernels)
         self._plain: Simulator | None = None
 
     def __repr__(self) -> str:
@@ -125,7 +121,7 @@ class Network:
                 return self._simulate(weights, u, y, state, return_state, threads)
             shape = u.shape
             one = shape[1] == self.n_inputs if len(shape) == 2 else len(shape) == 1 == self.n_inputs
-            if not one or ((steps := shape[0]) >= _FEWEST_IN_PIECES and self.kernels.pieces(steps, False)):
+            if not one or ((steps := shape[0]) >= FEWEST_IN_PIECES and self.kernels.pieces(steps, False)):
                 return self._simulate(weights, u, y, state, return_state, threads)
             if state is None:
                 carried = np.zeros(self.n_state, dtype) if return_state else None
@@ -134,7 +130,7 @@ class Network:
             else:
                 carried = arrays.states(state, 1, self.n_state, dtype)[0]
             if self._plain is None:
-                self._plain = self._simulator(batch=False, complete=False)
+                self._plain = self._simulators.of(batch=False, complete=False)
             outputs = np.empty((steps, self.n_outputs), dtype)
             self._plain.run(weights, 1, steps, u, None, carried, outputs)
             return (outputs, carried) if return_state else outputs
@@ -150,39 +146,11 @@ class Network:
             targets = given.rows
         if return_state or state is not None:
             carried = arrays.states(state, len(inputs.lengths), self.n_state, self.dtype)
-        outputs = inputs.like(self._run(w, inputs, targets, carried, return_state, threads))
+        rows = self._simulators.run(w, inputs.lengths, inputs.rows, targets, carried, return_state, threads)
+        outputs = inputs.like(rows)
         if carried is not None and return_state:
             return outputs, carried[0] if inputs.form == "one" else carried
         return outputs
-
-    def _run(
-        self,
-        w: bytes,
-        inputs: arrays.Sequences,
-        targets: Array | None,
-        state: Array | None,
-        return_state: bool,
-        threads: int | None,
-    ) -> Array:
-        """Chooses how to fill a vector's lanes: with units, sequences, or the pieces of one sequence."""
-        kernels, u, lengths = self.kernels, inputs.rows, inputs.lengths
-        complete = kernels.is_complete(targets)
-        long = len(lengths) == 1 and state is None and len(u) >= _FEWEST_IN_PIECES
-        if long and (pieces := kernels.pieces(len(u), complete)):
-            targets = None if targets is None else pieces.split(targets)
-            lengths = [pieces.length] * pieces.count
-            simulator = self._simulator(True, complete)
-            return pieces.join(simulator.run_many(w, lengths, pieces.split(u), targets, None, threads))
-        ragged = inputs.form == "list" and len(set(lengths)) > 1
-        # Padding would move a state on past its sequence's end.
-        batch = kernels.suits_batch(lengths) and not (ragged and return_state)
-        simulator = self._simulator(batch, complete)
-        if not (batch and ragged):
-            return simulator.run_many(w, lengths, u, targets, state, threads)
-        padding = Padding(lengths, simulator.lanes)
-        targets = None if targets is None else padding.pad(targets)
-        state = None if state is None else state[padding.order]
-        return padding.strip(simulator.run_many(w, padding.lengths, padding.pad(u), targets, state, threads))
 
     def objective(
         self,
@@ -201,9 +169,4 @@ class Network:
         Past `memory` bytes of tape, steps are recomputed from checkpoints.
         """
         samples = check_samples(self.spec, self.dtype, u, y, sample_weight, state)
-        return Objective(self.kernels, samples, train_state, thread_count(threads), memory)
-
-    def _simulator(self, batch: bool, complete: bool) -> Simulator:
-        if (batch, complete) not in self._simulators:
-            self._simulators[batch, complete] = Simulator(self.kernels, batch, complete)
-        return self._simulators[batch, complete]
+        return Objective(self._simulators, samples, train_state, thread_count(threads), memory)

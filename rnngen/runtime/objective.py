@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -13,15 +14,18 @@ from numpy.typing import ArrayLike
 
 from rnngen.errors import OptionError
 from rnngen.locks import fork_safe_lock
+from rnngen.optim.objective import Sketch
 from rnngen.runtime import shards
 from rnngen.runtime.arrays import Array, memory_for, vector_bytes
 from rnngen.runtime.cache import Library
 from rnngen.runtime.jacobian import JacobianStream
-from rnngen.runtime.kernels import Kernels
 from rnngen.runtime.normal import normal_matrix
 from rnngen.runtime.padding import Padding
 from rnngen.runtime.samples import Job, Samples
+from rnngen.runtime.simulator import Simulators
+from rnngen.runtime.sketch import sketch_of
 from rnngen.runtime.weights import per_weight
+from rnngen.spec.targets import outputs_read_targets
 
 DEFAULT_MEMORY = 1 << 30
 _AFTER_NOTHING, _AFTER_VALUE, _AFTER_GRADIENT = range(3)
@@ -55,6 +59,14 @@ def _together(calls: list[_Call], threads: int) -> _Call:
     return calls[0] if len(calls) == 1 else call
 
 
+def _outputs(simulators: Simulators, samples: Samples, threads: int, point: bytes) -> Array:
+    """It holds no Objective, so that one is freed at once, with its tape."""
+    kernels = simulators.kernels
+    w, states = samples.weights_and_states(np.frombuffer(point, kernels.dtype), kernels.spec.n_weights)
+    targets = samples.target if outputs_read_targets(kernels.spec) else None
+    return simulators.run(w.tobytes(), samples.lengths, samples.u, targets, states.copy(), False, threads)
+
+
 class Objective:
     """Keeps the last point's tape, so that a gradient after a value, or H v after a gradient, costs less.
 
@@ -62,10 +74,11 @@ class Objective:
     """
 
     def __init__(
-        self, kernels: Kernels, samples: Samples, train_state: bool, threads: int, memory: int | None
+        self, simulators: Simulators, samples: Samples, train_state: bool, threads: int, memory: int | None
     ) -> None:
         if memory is not None and (not isinstance(memory, Integral) or memory < 1):
             raise OptionError(f"memory must be a whole number of bytes, at least 1, not {memory!r}")
+        self._simulators, kernels = simulators, simulators.kernels
         self.dtype = kernels.dtype
         self.n_weights = kernels.spec.n_weights
         self.size = self.n_weights + (samples.state.size if train_state else 0)
@@ -86,28 +99,39 @@ class Objective:
         self._point, self._after = b"", _AFTER_NOTHING
         self._state_direction, self._state_result = np.zeros((2, *samples.state.shape), self.dtype)
         self._may_pad, self._padded = True, False
+        self._other_targets = False  # are on the tape, which then serves only gnvp
+        # The outputs at a point's bytes. It keeps two, since lm comes back to its point between trials.
+        self.outputs_at = lru_cache(2)(partial(_outputs, self._simulators, samples, self.threads))
         # The kernels' own initial states, and which sequence each belongs to.
         self._states, self._order = samples.state, np.arange(len(samples.lengths))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        whole = (self._kernels, self._samples, self._has_states, self.threads, self._memory)
-        if self._free is None:
+        whole = (self._simulators, self._samples, self._has_states, self.threads, self._memory)
+        if not self._is_twin:
             return Objective, whole
         return Objective.holding_fixed, (Objective(*whole), not self._train_state)
+
+    @property
+    def _is_twin(self) -> bool:
+        return self._free is not None or self._train_state != self._has_states
 
     def holding_fixed(self, states: bool = False) -> Objective:
         """The same loss, with no derivative work for the fixed parameters, nor with `states` for those.
 
         Their entries of a gradient or product are zero, and J and J^T J leave them out.
         """
-        fixed = self._per_entry("fixed", False)
-        if fixed is None or self._free is not None or not np.array_equal(fixed, np.asarray(self.fixed)):
+        fixed, states = self._per_entry("fixed", False), states and self._has_states
+        is_declared = self.fixed is None if fixed is None else np.array_equal(fixed, np.asarray(self.fixed))
+        if self._is_twin or not is_declared or (fixed is None and not states):
             return self
         samples = replace(self._samples, state=self._samples.state.copy())
-        twin = Objective(self._kernels, samples, self._has_states, self.threads, self._memory)
-        twin.lower, twin.upper, held = self.lower, self.upper, fixed[: self.n_weights]
+        twin = Objective(self._simulators, samples, self._has_states, self.threads, self._memory)
+        held = np.zeros(self.n_weights, bool) if fixed is None else fixed[: self.n_weights]
+        twin.lower, twin.upper = self.lower, self.upper
         twin.fixed = np.append(held, np.full(self.size - self.n_weights, states))
-        twin._start(samples, self._has_states and not states, np.flatnonzero(~held))
+        twin._start(
+            samples, self._has_states and not states, None if fixed is None else np.flatnonzero(~held)
+        )
         return twin
 
     def value(self, w: ArrayLike) -> float:
@@ -144,14 +168,48 @@ class Objective:
         """J^T J in float64, without ever holding J."""
         return normal_matrix(self.jacobian_stream(w), self.dtype, self.threads)
 
+    def sketch(self, w: ArrayLike, rng: np.random.Generator) -> Sketch | None:
+        """J^T J from random windows, or None if the whole of it is the cheaper way to a step."""
+        return sketch_of(self._simulators, self._samples, self._vector(w), self._choices, rng, self.threads)
+
     def jacobian_stream(self, w: ArrayLike) -> JacobianStream:
-        point = np.frombuffer(vector_bytes(w, self.size, self.dtype, "w"), self.dtype)
-        return JacobianStream(self._kernels, self._samples, point, self._choices)
+        return JacobianStream(self._kernels, self._samples, self._vector(w), self._choices)
+
+    @property
+    def crossed_gradient(self) -> Callable[[ArrayLike, ArrayLike], Array] | None:
+        """J(w)^T r(trial). It swaps the targets, which must mean nothing but what the outputs should be."""
+        spec = self._kernels.spec
+        return None if spec.losses or outputs_read_targets(spec) else self._crossed_gradient
+
+    def _crossed_gradient(self, w: ArrayLike, trial: ArrayLike) -> Array:
+        with self._lock, np.errstate(all="ignore"):
+            here, there = (self.outputs_at(self._vector(point).tobytes()) for point in (w, trial))
+            if not np.isfinite(change := there - here).all():
+                return np.full(self.size, np.nan, self.dtype)
+            if not self._calls:
+                self._load("gradient")
+            self._after = _AFTER_NOTHING
+            try:
+                self._aim_at(self._targets - self._lay_out(change))
+                self._evaluate("gradient", w, None, _AFTER_VALUE)
+            finally:
+                self._other_targets = True
+                self._aim_at(self._targets)
+            return self._result()
+
+    def _aim_at(self, targets: Array) -> None:
+        for job in self._jobs:
+            job.aim_at(targets)
+
+    def _vector(self, w: ArrayLike) -> Array:
+        return np.frombuffer(vector_bytes(w, self.size, self.dtype, "w"), self.dtype)
 
     def _evaluate(self, kernel: str, w: ArrayLike, v: bytes | None, leaves: int) -> float:
         point = vector_bytes(w, self.size, self.dtype, "w")
         call = self._calls.get(kernel) or self._load(kernel)
         after = self._after if point == self._point else _AFTER_NOTHING
+        if self._other_targets and kernel != "gnvp":
+            after, self._other_targets = _AFTER_NOTHING, False
         # An interrupt must not leave a half-written tape on record.
         self._after = _AFTER_NOTHING
         if self._has_states:
@@ -195,8 +253,9 @@ class Objective:
         wanted = ("gradient", *(name for name in ("hvp", "gnvp") if name == kernel or name in self._calls))
         kernels, samples = self._kernels, self._samples
         alone = len(samples.lengths) == 1 and not self._has_states
+        self._lay_out: Callable[[Array], Array] = np.asarray  # rows, as the kernels have them
         if pieces := alone and kernels.pieces(samples.lengths[0], self._choices["complete"]):
-            samples = samples.in_pieces(pieces)
+            samples, self._lay_out = samples.in_pieces(pieces), pieces.split
         batch = self._may_pad and kernels.suits_batch(samples.lengths)
         library = kernels.library(wanted, batch=batch, **self._choices)
         lanes = library.functions.net_lanes()
@@ -206,8 +265,8 @@ class Objective:
         self._padded = batch and min(samples.lengths) < max(samples.lengths)
         if self._padded:
             padding = Padding(samples.lengths, lanes)
-            samples, self._order = samples.padded(padding), padding.order
-        self._states = samples.state
+            samples, self._order, self._lay_out = samples.padded(padding), padding.order, padding.pad
+        self._states, self._targets = samples.state, samples.target
         runs = shards.cut(samples.lengths, lanes, 2 * kernels.nanoseconds_per_step(batch))
         threads = min(self.threads, len(runs))
         if self._padded:

@@ -31,6 +31,21 @@ class Samples:
     def __post_init__(self) -> None:
         self.starts = np.cumsum([0, *self.lengths], dtype=np.uintp)
 
+    def weights_and_states(self, point: Array, n_weights: int) -> tuple[Array, Array]:
+        """The initial states are the point's own, if it has any."""
+        w, states = point[:n_weights], point[n_weights:]
+        return w, states.reshape(self.state.shape) if states.size else self.state
+
+    def count_targets(self) -> int:
+        """Those that are present and have a weight."""
+        return int((~np.isnan(self.target) & (self.scale is None or self.scale > 0)).sum())
+
+    def windows(self, firsts: Array, ends: Array, states: Array) -> Samples:
+        """These stretches of rows, as sequences of their own."""
+        rows = np.concatenate([np.arange(first, end) for first, end in zip(firsts, ends, strict=True)])
+        scale = None if self.scale is None else self.scale[rows]
+        return Samples((ends - firsts).tolist(), self.u[rows], self.target[rows], scale, states)
+
     def in_pieces(self, pieces: Pieces) -> Samples:
         """The one sequence as a batch with the same loss."""
         u, target, scale = map(pieces.split, self._rows())
@@ -94,11 +109,15 @@ class Job:
         self.c.sequences, self.c.steps = end - first, samples.lengths[first]
         if len(set(samples.lengths[first:end])) > 1:
             self.point("starts", samples.starts[first : end + 1] - samples.starts[first], "size_t[]")
-        own_rows = slice(samples.starts.item(first), samples.starts.item(end))
+        self._rows = slice(samples.starts.item(first), samples.starts.item(end))
         for name in ("u", "target", "scale"):
             if (rows := getattr(samples, name)) is not None:
-                self.point(name, rows[own_rows])
+                self.point(name, rows[self._rows])
         self.point("state", samples.state[first:end])
+
+    def aim_at(self, target: Array) -> None:
+        """Takes its own rows of other targets."""
+        self.point("target", target[self._rows])
 
     def point(self, member: str, array: Array, c_type: str = "char[]") -> None:
         self._held[member] = self._ffi.from_buffer(c_type, array)

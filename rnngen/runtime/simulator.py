@@ -10,9 +10,14 @@ import numpy as np
 from rnngen.runtime import shards
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.kernels import Kernels
+from rnngen.runtime.padding import Padding
+from rnngen.runtime.samples import Samples
+from rnngen.spec.targets import outputs_read_targets
 
 # A copy of fewer bytes costs less than a pointer to them.
 FEW_BYTES = 4096
+# A simulation cuts and joins its pieces on every call, which a short one does not repay.
+FEWEST_IN_PIECES = 2000
 
 
 class Simulator:
@@ -73,3 +78,66 @@ class Simulator:
 
         shards.run_all(run_shard, shards.of_one_length(cut, lengths), min(workers, len(cut)))
         return y
+
+
+class Simulators:
+    """A network's simulator for each layout, made when it is first needed."""
+
+    def __init__(self, kernels: Kernels) -> None:
+        self.kernels = kernels
+        self._made: dict[tuple[bool, bool], Simulator] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Simulators, (self.kernels,)
+
+    def of(self, batch: bool, complete: bool) -> Simulator:
+        if (batch, complete) not in self._made:
+            self._made[batch, complete] = Simulator(self.kernels, batch, complete)
+        return self._made[batch, complete]
+
+    def run(
+        self,
+        w: bytes,
+        lengths: list[int],
+        u: Array,
+        targets: Array | None,
+        state: Array | None,
+        return_state: bool,
+        threads: int | None,
+    ) -> Array:
+        """Chooses how to fill a vector's lanes: with units, sequences, or the pieces of one sequence."""
+        kernels = self.kernels
+        complete = kernels.is_complete(targets)
+        long = len(lengths) == 1 and state is None and len(u) >= FEWEST_IN_PIECES
+        if long and (pieces := kernels.pieces(len(u), complete)):
+            targets = None if targets is None else pieces.split(targets)
+            lengths = [pieces.length] * pieces.count
+            simulator = self.of(True, complete)
+            return pieces.join(simulator.run_many(w, lengths, pieces.split(u), targets, None, threads))
+        ragged = len(set(lengths)) > 1
+        # Padding would move a state on past its sequence's end.
+        batch = kernels.suits_batch(lengths) and not (ragged and return_state)
+        simulator = self.of(batch, complete)
+        if not (batch and ragged):
+            return simulator.run_many(w, lengths, u, targets, state, threads)
+        padding = Padding(lengths, simulator.lanes)
+        targets = None if targets is None else padding.pad(targets)
+        state = None if state is None else state[padding.order]
+        return padding.strip(simulator.run_many(w, padding.lengths, padding.pad(u), targets, state, threads))
+
+    def states_at(self, w: Array, samples: Samples, firsts: Array, rows: Array) -> Array:
+        """The state just before each of these rising rows, given each sequence's first."""
+        fed, starts = outputs_read_targets(self.kernels.spec), samples.starts.astype(int)
+        simulator = self.of(batch=False, complete=fed and self.kernels.is_complete(samples.target))
+        sequences = np.searchsorted(starts, rows, side="right") - 1
+        states, weights = firsts[sequences], w.tobytes()
+        for i, (sequence, end) in enumerate(zip(sequences.tolist(), rows.tolist(), strict=True)):
+            first = starts.item(sequence)
+            if i and sequence == sequences[i - 1]:
+                first, states[i] = rows.item(i - 1), states[i - 1]
+            if end > first:
+                u, target = samples.u[first:end], samples.target[first:end]
+                simulator.run(
+                    weights, 1, len(u), u, target if fed else None, states[i], np.empty_like(target)
+                )
+        return states
