@@ -7,12 +7,13 @@ from math import inf
 import numpy as np
 
 from rnngen.adaptive import outliers
-from rnngen.adaptive.hypotheses import LAGS, OutlierTest
+from rnngen.adaptive.hypotheses import OutlierTest
 from rnngen.adaptive.scaled import ScaledLearner
 from rnngen.learning.learner import DivergenceError
 from rnngen.runtime.arrays import Array
 
 _FIRST = 32  # values of a signal, which have only each other to be measured by
+_LAGS = 16  # samples after the dead time within which a target must respond to an input
 _WINDOW = 1024  # samples; when it is full, the older half is settled
 _REVIEW = 128  # samples between decisions at most, since a range may grow to take in earlier outliers
 _BLOCK = 8192  # samples that are searched for an outlier at once
@@ -26,6 +27,7 @@ class OutlierGate:
 
     def __init__(self, scaled: ScaledLearner, wild: float, saved: Mapping[str, Array]) -> None:
         self.scaled, self.wild = scaled, wild
+        self._lags = min(_LAGS + max((0, *scaled.learner.net.spec.delays)), _WINDOW // 2)
         empty = np.empty((0, scaled.bounds().shape[1]))
         self.rows = saved.get("rows", empty).reshape(-1, empty.shape[1])
         self.aside = saved.get("aside", empty).reshape(self.rows.shape) != 0
@@ -99,7 +101,7 @@ class OutlierGate:
         self._refresh()
         due = np.asarray(outliers.outside(rows, self._limits).any(axis=1))
         # The response to an input's outlier is tested when it has had time to come.
-        tests = outliers.onsets(self.aside[:, : self.scaled.nu]) + LAGS - len(self.rows)
+        tests = outliers.onsets(self.aside[:, : self.scaled.nu]) + self._lags - len(self.rows)
         due[0] |= self._is_tentative()
         count = min([*np.flatnonzero(due)[:1], *tests[tests >= 0], len(rows)])
         if count:
@@ -124,10 +126,10 @@ class OutlierGate:
     def _is_tentative(self) -> bool:
         """Whether the next prediction may use outliers that are still aside."""
         nu, fixed = self.scaled.nu, self.scaled.u.fixed is not None
-        return bool(len(self.rows) and self.aside[-LAGS:, :nu].any() and (fixed or self.aside[-1, nu:].any()))
+        return bool(len(self.rows) and self.aside[-self._lags :, :nu].any() and (fixed or self.aside[-1, nu:].any()))
 
     def _test(self) -> OutlierTest:
-        return OutlierTest(self.rows, self.scaled.nu, self._margins(), self._try)
+        return OutlierTest(self.rows, self.scaled.nu, self._margins(), self._try, self._lags)
 
     def _margins(self) -> Array:
         """The gate's margins. Among a signal's first values, only a code can be told from the rest."""

@@ -8,7 +8,6 @@ import numpy as np
 from rnngen.adaptive import outliers
 from rnngen.runtime.arrays import Array
 
-LAGS = 16  # samples within which a target must respond to an input
 _RECURRENCES = 3  # fewer could be chance
 _SHARE = 0.7  # of the squared innovations, which a real input leaves at most
 
@@ -21,6 +20,7 @@ class OutlierTest:
     nu: int
     wild: Array  # for each column
     replay: Callable[[Array], Array]
+    lags: int  # samples within which a target must respond to an input
 
     def glitches(self, bounds: Array) -> Array:
         """The values that are still outliers once the range has taken in all that is real."""
@@ -38,7 +38,7 @@ class OutlierTest:
             if 0 < len(outliers.onsets(group)) < _RECURRENCES:
                 near = outliers.distance(self.rows[group, column], bounds[:, column]) <= outliers.FAR
                 taken[:, column] = group & near
-        if not taken[-LAGS - 1 :].any():
+        if not taken[-self.lags - 1 :].any():
             return outputs
         since = np.s_[taken.any(axis=1).argmax() : -1]
         response = aside[since, nu:]
@@ -60,7 +60,7 @@ class OutlierTest:
                 # No input can vouch for the pulses of a series, so they must vouch for each other.
                 found = outliers.lasts(x, bounds[:, column], group, recurring=not self.nu)
                 if not found and column < self.nu:
-                    after = np.convolve(group, np.ones(LAGS + 1))[: len(x)] > 0
+                    after = np.convolve(group, np.ones(self.lags + 1))[: len(x)] > 0
                     size = outliers.distance(x[group], bounds[:, column])
                     real = self._responses(group, size, bounds, out & after[:, None])
                     found = bool(real.any()) or self._predicts(column, group, after, out)
@@ -88,7 +88,7 @@ class OutlierTest:
         """Whether the targets `after` an input's outliers are predicted better with them than without."""
         onsets = outliers.onsets(group)
         # A replay costs, so each run is tested once.
-        if len(onsets) < _RECURRENCES or len(group) - 1 - LAGS not in onsets:
+        if len(onsets) < _RECURRENCES or len(group) - 1 - self.lags not in onsets:
             return False
         y, taken = np.where(out, np.nan, self.rows)[:, self.nu :], out.copy()
         taken[group, column] = False

@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from rnngen.data import write_table
+    from rnngen.model.input_range import warn_if_outside
     from rnngen.report import scores, text
 
     destination = None if arguments.output == "-" else arguments.output
@@ -72,6 +73,10 @@ def run(arguments: argparse.Namespace) -> int:
             raise OptionError(f"--forecast takes up to {_MOST_FORECAST:,} samples")
     records = _records(model, arguments)
     record = joined(records)
+    if model.input_range is not None:
+        # Once for the whole record, and not again for each of its pieces.
+        warn_if_outside(record.u, model.input_range, model.input_names)
+        model.input_range = None
     series = not model.input_names and model.reads_targets
     one_step = arguments.one_step or (series and arguments.init is None)
     if (init or one_step) and (record.y is None or np.isnan(record.y[: init or None]).all()):

@@ -1,105 +1,183 @@
-"""Estimates a record's initial state from its first measured outputs, by maximum a posteriori.
+"""Estimates a record's initial state from its first measured outputs.
 
-A few samples say little about slow or hidden states, so the estimate leans on the states seen in training.
-Derivatives are finite differences: predicting then needs no kernel but the simulation's.
+A few samples say little about slow states, and a model's own errors can pass for their effect. So hypotheses
+compete by their evidence: the record starts near the saved state, or among the states seen in training, or
+far outside them. Derivatives are finite differences: predicting then needs no kernel but the simulation's.
 """
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from rnngen.model.start_errors import StartErrors
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
-from rnngen.system import StatePrior
+from rnngen.spec.model import Spec
+from rnngen.system import Disturbance, StatePrior, with_held_input
 
 _MOST_SAMPLES = 2000
 # Each direction costs a simulation, so a state wider than this gets fewer samples and starts.
 _WIDE = 32
 _MOST_FREE_DIRECTIONS, _VISITED = 256, 32
-_STARTS, _ITERATIONS = 3, 40
+_STARTS, _ITERATIONS, _ROUNDS = 3, 40, 4
 # A new record may start outside the cloud of training states: widen it, and give it some thickness.
 _WIDENING, _THICKNESS = 2.0, 0.03
 _NOISE_WITHOUT_PRIOR = 1e-3
+# How far the state may be from a hypothesis's centre, in such clouds, and -2 log of the odds for that.
+_NEAR_SAVED, _NEAR_SAVED_WITH_ITS_INPUTS = {0.03: -10.0}, {0.03: -6.0}
+_IN_CLOUD = {1.0: 0.0, 10.0: 6.0, 100.0: 8.0, 1e4: 10.0}
+_LINE_PIECES = 12
+# An outlier this far from the other samples, in their range or else in that of scaled data, is an error code.
+_CODE_RANGES, _SCALED_RANGE = 3.0, 4.0
 
 
-class _Estimate(NamedTuple):
-    cost: float
-    z: Array
-    log_determinant: float  # the log determinant of the cost's curvature: what a free state gains by chance
+class _Hypothesis(NamedTuple):
+    """The flat state is center + basis @ z, for a normal z of one of the `widths`."""
+
+    center: Array
+    basis: Array
+    widths: dict[float, float]
+    starts: Array  # values of z to descend from
+    saved: bool = False
+
+
+class Start(NamedTuple):
+    state: Array
+    y: Array  # the measured outputs, with NaN for error codes
 
 
 def estimate_state(
     network: Network, w: Array, u: Array, y: Array, default: Array, prior: StatePrior | None
 ) -> Array:
+    return estimate_start(network, w, u, y, default, prior).state
+
+
+def estimate_start(
+    network: Network,
+    w: Array,
+    u: Array,
+    y: Array,
+    default: Array,
+    prior: StatePrior | None,
+    disturbance: Disturbance | None = None,
+) -> Start:
     """u and y are in the network's units, and equally long. NaN in y is a missing sample."""
-    size = network.spec.n_undelayed_state
-    whole, (default, lines) = default, np.split(default, [size])
-    wide = size > _WIDE
-    samples = _MOST_SAMPLES // 10 if wide else _MOST_SAMPLES
-    u, y = u[:samples].astype(network.dtype), y[:samples]
-    if not size or np.isnan(y).all():
-        return whole
-    if prior is None:
-        states = default[None]
-        if size > _MOST_FREE_DIRECTIONS:
-            # Too many to move one by one: search among the states that this input leads to.
-            visited = [whole]
-            for part in np.array_split(u, min(len(u), _VISITED)):
-                visited.append(network.simulate(w, part, visited[-1], True)[1])
-            states = np.array([state[:size] for state in visited if np.isfinite(state).all()], np.float64)
-        prior = StatePrior(states, np.full(y.shape[1], _NOISE_WITHOUT_PRIOR), np.zeros(y.shape[1]))
+    spec = network.spec
+    wide = spec.n_undelayed_state > _WIDE
+    unmeasured = np.logical_and.accumulate(np.isnan(y[:_MOST_SAMPLES]).all(axis=1)).sum()
+    samples = unmeasured + (_MOST_SAMPLES // 10 if wide else _MOST_SAMPLES)
+    given, u, y = y, u[:samples].astype(network.dtype), y[:samples]
+    if not network.n_state or np.isnan(y).all():
+        return Start(default, given)
+    prior = prior or _prior_without_training(network, w, u, default)
     rounding = float(np.finfo(network.dtype).eps)
-    center, basis = _directions(prior.states)
-    now, before, carried, spread = _whitening(y, prior, rounding)
-    targets = y.astype(network.dtype)
+    hypotheses = list(_hypotheses(spec, u, default, prior))
+    aside, tries = np.zeros(y.shape, bool), 1 if wide else _STARTS
 
-    def misfit(z: Array) -> Array:
-        errors = (network.simulate(w, u, np.append(center + basis @ z, lines), y=targets) - y).ravel()
-        return np.asarray((errors[now] - carried * errors[before]) / spread)
-
-    def cost(z: Array, expected: Array | float = 0.0) -> float:
-        total = float(np.square(misfit(z)).sum() + np.square(z - expected).sum())
-        return total if total < np.inf else np.inf
-
-    def slopes_at(z: Array) -> tuple[Array, Array]:
-        """The misfit, and its derivatives above those of the prior's term."""
-        here, step, unit = misfit(z), rounding**0.5, np.eye(len(z))
-        return here, np.vstack(
-            [np.column_stack([(misfit(z + step * move) - here) / step for move in unit]), unit]
-        )
-
-    def descend(z: Array, expected: Array | float = 0.0) -> _Estimate:
-        lowest = cost(z, expected)
-        for _ in range(_ITERATIONS):
-            here, slopes = slopes_at(z)
-            if not np.isfinite(slopes).all():
-                return _Estimate(lowest, z, 0.0)
-            move, _, _, singular_values = np.linalg.lstsq(slopes, -np.append(here, z - expected), rcond=None)
-            trials = (z + move * 0.25**halving for halving in range(8))
-            better = next(
-                ((value, trial) for trial in trials if (value := cost(trial, expected)) < lowest), None
-            )
-            if better is None:
-                break
-            gain, (lowest, z) = lowest - better[0], better
-            if gain < 1e-3 * (1 + lowest):
-                break
-        return _Estimate(lowest, z, 2 * float(np.log(singular_values).sum()))
+    def errors_of(state: Array) -> Array:
+        return np.asarray(network.simulate(w, u, state, y=believed.astype(network.dtype)) - y)
 
     with np.errstate(all="ignore"):
-        offsets = np.vstack([default, center, prior.states]) - center
-        known = np.linalg.lstsq(basis, offsets.T, rcond=None)[0].T
-        starts = sorted(known, key=cost)[: 1 if wide else _STARTS]
-        best = min(map(descend, starts), key=lambda each: each.cost)
-        # Experiments often start alike. If the samples make that the likelier story, what they do not show
-        # is taken from the default state, not from the middle of the cloud.
-        if len(prior.states) > 1 and cost(known[0], known[0]) < best.cost + best.log_determinant:
-            best = descend(known[0], known[0])
-    return np.append(center + basis @ best.z, lines) if np.isfinite(best.cost) else whole
+        for _ in range(_ROUNDS):
+            believed = np.where(aside, np.nan, y)
+            errors = StartErrors(believed, prior, disturbance, rounding)
+            found = (_descents(each, errors_of, errors, rounding**0.5, tries) for each in hypotheses)
+            ends = [end for each in found for end in each]
+            cost, state = min(ends, key=lambda end: end[0])
+            if cost == np.inf:
+                return Start(default, given)
+            before, aside = aside, errors.outliers(np.array([errors_of(end) for _, end in ends]))
+            if (aside == before).all():
+                break
+    return Start(state, np.vstack([_without_codes(y, aside), given[samples:]]))
+
+
+def _without_codes(y: Array, aside: Array) -> Array:
+    """A surprise that may be real is kept, since a model that reads its targets should go on from it."""
+    others = np.where(aside, np.nan, y)
+    low, high = np.fmin.reduce(others), np.fmax.reduce(others)
+    margin = _CODE_RANGES * np.maximum(high - low, _SCALED_RANGE)
+    return np.where((y < low - margin) | (y > high + margin), np.nan, y)
+
+
+def _descents(
+    hypothesis: _Hypothesis, errors_of: Callable[[Array], Array], model: StartErrors, step: float, tries: int
+) -> Iterator[tuple[float, Array]]:
+    """Gauss-Newton from the likeliest starts. Each ends in -2 log of its evidence, and its state."""
+    center, basis, widths, starts, saved = hypothesis
+
+    def at(z: Array) -> Array:
+        return errors_of(center + basis @ z)
+
+    def first_cost(z: Array) -> float:
+        total = np.square(model.whitened(at(z)[..., None])).sum() + z @ z
+        return float(total) if total < np.inf else np.inf
+
+    for z in sorted(starts, key=first_cost)[:tries]:
+        lowest, missed = np.inf, False
+        for _ in range(_ITERATIONS):
+            here = at(z)
+            slopes = np.zeros((*here.shape, len(z)))
+            for i, move in enumerate(np.eye(len(z))):
+                slopes[..., i] = (at(z + step * move) - here) / step
+            if not np.abs(model.whitened(np.dstack([slopes, here]))).max() < 1e100:
+                break
+            under = model.explained(here, slopes, z, widths)
+            lowest, missed = model.cost(here, z, under), bool(under.transient)
+            trials = (z + (under.z - z) * 0.25**halving for halving in range(8))
+            costs = ((model.cost(at(trial), trial, under), trial) for trial in trials)
+            if (better := next((each for each in costs if each[0] < lowest), None)) is None:
+                break
+            gain, (lowest, z) = lowest - better[0], better
+            if gain < 1e-3 * (1 + lowest - under.occam):
+                break
+        # Where the model misses what the plant does, it cannot tell a small move from its own errors.
+        yield lowest, center if saved and missed else center + basis @ z
+
+
+def _hypotheses(spec: Spec, u: Array, saved: Array, prior: StatePrior) -> Iterator[_Hypothesis]:
+    """The inputs in the dead times are the first one held, unless the samples show otherwise."""
+    size = spec.n_undelayed_state
+    middle, directions = _directions(prior.states)
+    basis = np.pad(directions, ((0, spec.n_state - size), (0, 0)))
+    center, held = (with_held_input(spec, state, u[0]) for state in (middle, saved))
+    offsets = np.vstack([saved[:size], middle, prior.states]) - middle
+    starts = np.linalg.lstsq(directions, offsets.T, rcond=None)[0].T
+    yield _Hypothesis(center, basis, _IN_CLOUD, starts)
+    if len(prior.states) > 1:
+        yield _Hypothesis(held, basis, _NEAR_SAVED, 0 * starts[:1], saved=True)
+    if (held != saved).any():
+        yield _Hypothesis(saved, basis, _NEAR_SAVED_WITH_ITS_INPUTS, 0 * starts[:1], saved=True)
+    if (earlier := _earlier_inputs(spec, u)).any():
+        starts = np.pad(starts, ((0, 0), (0, earlier.shape[1])))
+        yield _Hypothesis(center, np.hstack([basis, earlier]), _IN_CLOUD, starts)
+
+
+def _earlier_inputs(spec: Spec, u: Array) -> Array:
+    """Directions that move the inputs in the dead times, as far as the samples see them and as u moves."""
+    directions, start = [np.zeros((spec.n_state, 0))], spec.n_undelayed_state
+    for delay, spread in zip(spec.delays, np.sqrt(np.square(u - u[0]).mean(axis=0)), strict=True):
+        if seen := min(delay, len(u)):
+            pieces = min(seen, _LINE_PIECES)
+            directions.append(np.zeros((spec.n_state, pieces)))
+            directions[-1][start + np.arange(seen), np.arange(seen) * pieces // seen] = spread
+        start += delay
+    return np.hstack(directions)
+
+
+def _prior_without_training(network: Network, w: Array, u: Array, default: Array) -> StatePrior:
+    size, ny, visited = network.spec.n_undelayed_state, network.n_outputs, [default]
+    if size > _MOST_FREE_DIRECTIONS:
+        # Too many to move one by one: search among the states that this input leads to.
+        for part in np.array_split(u, min(len(u), _VISITED)):
+            visited.append(network.simulate(w, part, visited[-1], True)[1])
+    states = np.array([state[:size] for state in visited if np.isfinite(state).all()], np.float64)
+    return StatePrior(states, np.full(ny, _NOISE_WITHOUT_PRIOR), np.zeros(ny))
 
 
 def _directions(states: Array) -> tuple[Array, Array]:
-    """The prior is center + basis @ z, for a standard normal z."""
+    """The cloud is center + basis @ z, for a standard normal z."""
     center, size = states.mean(axis=0), states.shape[1]
     cloud = (states - center).T / np.sqrt(len(states))
     spread = states.std(axis=0)
@@ -107,17 +185,3 @@ def _directions(states: Array) -> tuple[Array, Array]:
     if size > _MOST_FREE_DIRECTIONS:
         return center, _WIDENING * cloud
     return center, _WIDENING * np.linalg.qr(np.vstack([cloud.T, np.diag(thickness)])).R.T
-
-
-def _whitening(y: Array, prior: StatePrior, rounding: float) -> tuple[Array, ...]:
-    """Model errors drift, so each is judged by what is new since the last one of its output.
-
-    Returns the flat positions of each sample and of the one before, the share carried over, and its error.
-    """
-    column, row = np.nonzero(~np.isnan(y).T)
-    now = row * y.shape[1] + column
-    follows = np.diff(column, prepend=-1) == 0
-    correlation = np.clip(prior.correlation, 0, 1 - 1e-9)[column]
-    carried = np.where(follows, correlation ** np.abs(np.diff(row, prepend=0)), 0.0)
-    least = 100 * rounding * (np.nanmax(np.abs(y)) or 1.0)
-    return now, np.roll(now, 1), carried, np.maximum(prior.noise[column] * np.sqrt(1 - carried**2), least)

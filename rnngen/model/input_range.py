@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from rnngen.errors import warn
 from rnngen.runtime.arrays import Array
 
-# As a share of the range's width. The peaks of more of the same noise stay within it.
-_OVERSHOOT = 0.5
+# As a share of the range's width. The peaks of another record of the same noise stay within it.
+_OVERSHOOT = 0.25
 _ROUNDING = 1e-6  # of a constant input, as by a file in float32
+_FEW_ROWS = 32
 
 
 def warn_if_outside(u: Array, trained: Array, names: Sequence[str]) -> None:
     """`u` and `trained` are in physical units."""
     if not len(u):
         return
-    # In plain floats, which are far quicker than arrays for the few columns of a short call.
-    ends = (u[0].tolist(),) * 2 if len(u) == 1 else (u.min(axis=0).tolist(), u.max(axis=0).tolist())
-    for name, least, most, low, high in zip(names, *ends, *trained.tolist(), strict=True):
+    # NumPy takes longer to start on a few rows than Python does to finish.
+    few = len(u) <= _FEW_ROWS
+    columns = u.T.tolist() if few else u.T
+    for name, column, low, high in zip(names, columns, *trained.tolist(), strict=True):
+        least, most = (min(column), max(column)) if few else (column.min(), column.max())
         margin = _OVERSHOOT * (high - low) or _ROUNDING * abs(high)
         if least < low - margin or most > high + margin:
             warn(

@@ -15,7 +15,7 @@ from rnngen.files import PathLike
 from rnngen.labels import by_name
 from rnngen.model import checks, file
 from rnngen.model.alignment import aligned
-from rnngen.model.initial_state import estimate_state
+from rnngen.model.initial_state import Start, estimate_start
 from rnngen.model.input_range import warn_if_outside
 from rnngen.model.lead import causal, simulate_ahead
 from rnngen.model.training import Training
@@ -25,7 +25,7 @@ from rnngen.runtime.arrays import Array, Sequences
 from rnngen.runtime.network import Network
 from rnngen.spec import limits
 from rnngen.spec.targets import outputs_read_targets
-from rnngen.system import FLOAT64, Disturbance, Scaling, StatePrior, System, with_held_input
+from rnngen.system import FLOAT64, Disturbance, Scaling, StatePrior, System
 
 if TYPE_CHECKING:
     from rnngen.bridges.linear import Linearization
@@ -127,8 +127,7 @@ class Model(System):
         if measured is not None:
             targets = np.full((len(inputs.rows), self.network.n_outputs), np.nan)
             for i, (rows, known) in enumerate(_paired(inputs, measured)):
-                starts[i] = self._state_from(inputs.rows[rows], known)
-                targets[rows][: len(known)] = known
+                starts[i], targets[rows][: len(known)] = self._start_from(inputs.rows[rows], known)
         outputs, last = self._run(inputs, starts, targets if self.reads_targets else None)
         return (to_rows(outputs), last) if return_state else to_rows(outputs)
 
@@ -140,7 +139,7 @@ class Model(System):
         if len(inputs.lengths) != 1:
             raise DataError(f"initial_state takes one sequence, not {len(inputs.lengths)}")
         ((_, known),) = _paired(inputs, measured)
-        return self._state_from(inputs.rows, known).astype(self.network.dtype)
+        return self._start_from(inputs.rows, known).state.astype(self.network.dtype)
 
     def one_step(self, y: Any, u: Any = None) -> Any:
         """Each sample of y, predicted from the measured ones before it."""
@@ -217,12 +216,10 @@ class Model(System):
             return [self.output_scaling.to_physical(part) for part in outputs], last
         return self.output_scaling.to_physical(outputs), last
 
-    def _state_from(self, u: Array, y: Array) -> Array:
+    def _start_from(self, u: Array, y: Array) -> Start:
         u, y = causal(u, y, self.lead)
-        if not len(y):
-            return self.state
-        default = with_held_input(self.spec, self.state, u[0])
-        return estimate_state(self.network, self.w, u, y, default, self.prior)
+        state, y = estimate_start(self.network, self.w, u, y, self.state, self.prior, self.disturbance)
+        return Start(state, y[self.lead :])
 
     def _inputs(self, u: Any, measured: Sequences | None) -> Sequences:
         width = self.network.n_inputs
