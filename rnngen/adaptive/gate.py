@@ -126,7 +126,9 @@ class OutlierGate:
     def _is_tentative(self) -> bool:
         """Whether the next prediction may use outliers that are still aside."""
         nu, fixed = self.scaled.nu, self.scaled.u.fixed is not None
-        return bool(len(self.rows) and self.aside[-self._lags :, :nu].any() and (fixed or self.aside[-1, nu:].any()))
+        return bool(
+            len(self.rows) and self.aside[-self._lags :, :nu].any() and (fixed or self.aside[-1, nu:].any())
+        )
 
     def _test(self) -> OutlierTest:
         return OutlierTest(self.rows, self.scaled.nu, self._margins(), self._try, self._lags)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import rnngen
+from rnngen.cli import main
+from rnngen.data import read_records, write_table
 from rnngen.errors import DataError, OptionError
 from rnngen.model import Disturbance, StatePrior, Training, delayed, undelayed
 from tests.support.exported import Exported, inputs_for, make_model, selftest
@@ -137,3 +139,29 @@ def test_exported_c_is_causal_and_says_so(plain, delays, options, tmp_path):
     for text in (header, str(c.report)):
         assert ("runs 2 samples behind the recording" in text) == bool(model.lead)
     assert "dead_time" in selftest(tmp_path, "m", find_toolchain("gcc"))
+
+
+def test_the_command_lines_up_with_a_target_that_was_recorded_early(tmp_path, capsys):
+    plain = replace(make_model("linear", offset=0.0, state=0.0), sample_time=1 / 8000)
+    delayed(plain, [-30], [0.0]).save(tmp_path / "amp.rnn")
+    u = inputs_for(plain, 1030, np.float32)
+    y = plain.predict(u)[30:]
+    files = [str(tmp_path / name) for name in ("amp.rnn", "dry.wav", "wet.wav", "out.npy")]
+    write_table(files[1], ["u"], u[:1000], sample_time=1 / 8000)
+    write_table(files[2], ["y"], y, sample_time=1 / 8000)
+    assert read_records(files[1:3])[0].audio
+    for init in ("0", "50"):
+        assert main(["predict", *files[:3], "--init", init, "-o", files[3]]) == 0
+        assert np.load(files[3]).ravel()[:970] == pytest.approx(y.ravel()[:970], abs=1e-4)
+    assert main(["adapt", *files[:3]]) == 1
+    assert "recorded 30 samples before" in capsys.readouterr().err
+
+
+def test_a_tracker_waits_a_dead_time_for_the_response_to_a_pulse():
+    lag = make_model("linear", {"nx": 1}, offset=0.1, state=0.0)
+    w = lag.network.pack(lag.parameters | {"A": 0.5, "B": 1, "C": 1})
+    model, u = delayed(replace(lag, w=w), [200], [0.0]), np.random.default_rng(0).uniform(-1, 1, (3000, 1))
+    u[500::450] = 60
+    y, tracker = model.predict(u), rnngen.adapt(model)
+    assert tracker.run(u, y) == pytest.approx(y, abs=0.01)
+    assert not tracker.wild_inputs.any() and not tracker.wild.any()
