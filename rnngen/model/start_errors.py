@@ -13,7 +13,7 @@ from rnngen.system import Disturbance, StatePrior
 
 # Both are multiples of the errors in training. Steps this coarse leave an ordinary record at the first.
 _SCALES, _TRANSIENTS = 3.0 ** np.arange(16), (0.0, 10.0, 100.0)
-_SCALE_COST, _TRANSIENT_COST = 8.0, 10.0  # for each factor of e in the scale; for any transient
+_SCALE_COST, _TRANSIENT_COST = 8.0, 6.0  # for each factor of e in the scale; for any transient
 _SLOWEST_TRANSIENT = 1 / 3  # as a share of the samples: anything slower is the state's to explain
 _OUTLIER = 6.0  # standard deviations
 _SIGMAS_PER_MEDIAN = 1.4826
