@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset, correlation_span
+from rnngen.fitting.windows import BATCH_SIZE, WARMUP, WINDOW, Windows, default_window, steps_per_sweep
+from rnngen.optim import options
 from rnngen.optim.objective import Sketch
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
@@ -20,7 +23,17 @@ from rnngen.runtime.sketch import sketch_size
 from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
 
-BATCH_SIZE, WINDOW, WARMUP = 32, 192, 64
+__all__ = [
+    "BATCH_SIZE",
+    "WARMUP",
+    "WINDOW",
+    "Loss",
+    "compile_kernels",
+    "is_reservoir",
+    "is_sketched",
+    "steps_per_sweep",
+]
+
 # Every start under way has two tapes. Past this size, steps are recomputed.
 _TAPE_BYTES = 1 << 27
 _RESERVOIR_WEIGHTS, _RESERVOIR_STATES = 10_000, 300
@@ -41,15 +54,24 @@ class Loss:
     """The vector x is the weights, then each record's initial state.
 
     Without `free_states`, those states are fixed entries, and cost no derivative work.
+    `window` is the number of samples scored in each window of a mini-batch; by default it follows the data.
     """
 
-    def __init__(self, network: Network, data: Dataset, threads: int, *, free_states: bool = True) -> None:
+    def __init__(
+        self,
+        network: Network,
+        data: Dataset,
+        threads: int,
+        *,
+        free_states: bool = True,
+        window: int | None = None,
+    ) -> None:
         self.free_states = free_states
+        self._window = None if window is None else options.count("window", window)
         self.network, self.data, self.threads = network, data, threads
         self.total_weight = float(data.weight.sum())
         u, y = (self._shaped(rows.astype(network.dtype)) for rows in (data.u, data.y))
         weight = None if (data.weight == 1).all() else self._shaped(data.weight)
-        self._fed = outputs_read_targets(network.spec)
         self._last = b"", 0.0
         self._objective = objective = network.objective(
             u, y, sample_weight=weight, train_state=True, threads=threads, memory=_TAPE_BYTES
@@ -61,16 +83,14 @@ class Loss:
 
     def reweighted(self, weight: Array) -> Loss:
         """The loss of the same records with other sample weights. The two share their simulations."""
-        twin = Loss(
-            self.network, replace(self.data, weight=weight), self.threads, free_states=self.free_states
-        )
+        twin = self._on(replace(self.data, weight=weight))
         twin._outputs_at = self._outputs_at
         return twin
 
     def for_method(self, method: str) -> Loss:
         """With a reservoir's initial states fixed, if the method is lm."""
         if method == "lm" and is_reservoir(self.network.spec):
-            return Loss(self.network, self.data, self.threads, free_states=False)
+            return Loss(self.network, self.data, self.threads, free_states=False, window=self._window)
         return self
 
     def value(self, x: Array) -> float:
@@ -108,15 +128,8 @@ class Loss:
 
     def states(self, x: Array, stride: int) -> Array:
         """The state at every `stride`-th sample of each record, from its first."""
-        w, firsts = self.parts(x)
-        visited = []
-        for record, state in zip(self.data.records, firsts, strict=True):
-            visited.append(state)
-            for end in range(record.start + stride, record.stop, stride):
-                u, y = self.data.u[end - stride : end], self.data.y[end - stride : end]
-                state = self.network.simulate(w, u, state, True, y=y if self._fed else None)[1]
-                visited.append(state)
-        return np.array(visited, np.float64)
+        rows = np.concatenate([np.arange(record.start, record.stop, stride) for record in self.data.records])
+        return self._objective.states_at(x, rows).astype(np.float64)
 
     def typical_states(self, x: Array, count: int) -> Array:
         """At most `count`, spread over the records."""
@@ -124,71 +137,46 @@ class Loss:
         visited = self.states(x, stride)
         return visited[np.random.default_rng(0).permutation(len(visited))[:count]]
 
-    def minibatches(self, rng: np.random.Generator) -> Iterator[SimpleNamespace]:
-        """Each has only `value_and_grad`, which is all that adam asks of it."""
-        while True:
-            chosen = rng.integers(len(self._windows.firsts), size=BATCH_SIZE)
-            yield SimpleNamespace(value_and_grad=partial(self._windows.value_and_grad, chosen))
+    def pieces(self, x: Array, count: int, length: int) -> tuple[Loss, Array]:
+        """The loss on a batch of evenly spread pieces, and x with the state that each piece begins in.
+
+        Records shorter than `length` stay whole, and pieces with no target are passed over.
+        """
+        data, cuts = self.data, []
+        for record in data.records:
+            steps = record.stop - record.start
+            firsts = np.linspace(
+                record.start, max(record.stop - length, record.start), max(round(steps / length), 1)
+            )
+            cuts += [slice(first, first + min(length, steps)) for first in firsts.astype(int).tolist()]
+        cuts = [cut for cut in cuts if data.weight[cut].any()]
+        cuts = [cuts[i] for i in np.unique(((np.arange(count) + 0.5) * len(cuts) / count).astype(int))]
+        states = self._objective.states_at(x, np.array([cut.start for cut in cuts]))
+        return self._on(splits.pieces(data, cuts)), np.append(self.parts(x)[0], states)
 
     @cached_property
-    def _windows(self) -> _Windows:
-        return _Windows(self)
+    def window(self) -> int:
+        return self._window or default_window(self.data)
+
+    @property
+    def steps_per_sweep(self) -> int:
+        return steps_per_sweep(len(self.data.y), self.window)
+
+    def minibatches(self, rng: np.random.Generator) -> Iterator[SimpleNamespace]:
+        return self._windows.batches(rng, self._objective.states_at)
+
+    @cached_property
+    def _windows(self) -> Windows:
+        return Windows(self.network, self.data, self.window, self.free_states, self.threads)
+
+    def _on(self, data: Dataset) -> Loss:
+        return Loss(self.network, data, self.threads, free_states=self.free_states, window=self._window)
 
     def _shaped(self, rows: Array) -> Any:
         lengths = self.data.lengths
         if min(lengths) == max(lengths):
             return rows.reshape(len(lengths), lengths[0], rows.shape[1])
         return self.data.split(rows)
-
-
-def steps_per_sweep(samples: int) -> int:
-    """Mini-batch updates that cost a few times as much as one simulation of all the samples."""
-    return max(20, 3 * samples // (BATCH_SIZE * WINDOW))
-
-
-class _Windows:
-    """Equal windows on a grid. Each starts from the state that a recent simulation had there.
-
-    That state is a little stale, so a window's first samples only warm it up. A record's first window
-    starts from the trained state instead, and all of it counts.
-    """
-
-    def __init__(self, loss: Loss) -> None:
-        data = loss.data
-        self.loss, self.uses = loss, 0
-        longest = max(data.lengths)
-        self.length = min(WINDOW + WARMUP, longest)
-        self.stride = longest if longest == self.length else WARMUP
-        grids = [np.arange(record.start, record.stop, self.stride) for record in data.records]
-        self.record = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
-        self.firsts, self.ends = np.concatenate(grids), np.cumsum(data.lengths)[self.record]
-        self.opens = np.diff(self.record, prepend=-1) > 0
-        # Dividing by the number of windows that score a sample keeps the estimate unbiased.
-        changes = np.zeros(len(data.y) + 1)
-        np.add.at(changes, np.minimum(self.firsts + np.where(self.opens, 0, WARMUP), self.ends), 1)
-        np.add.at(changes, np.minimum(self.firsts + self.length, self.ends), -1)
-        self.weight = data.weight * (len(self.firsts) / BATCH_SIZE / np.cumsum(changes)[:-1, None])
-        self.states = np.empty(0)
-
-    def value_and_grad(self, chosen: Array, x: Array) -> tuple[float, Array]:
-        loss, data, n = self.loss, self.loss.data, self.loss.network.n_weights
-        if self.uses % steps_per_sweep(len(data.y)) == 0:
-            self.states = np.nan_to_num(loss.states(x, self.stride), posinf=0, neginf=0)
-        self.uses += 1
-        w, trained = loss.parts(x)
-        opens, record, steps = self.opens[chosen], self.record[chosen], np.arange(self.length)
-        rows, last = self.firsts[chosen, None] + steps, self.ends[chosen, None] - 1
-        counts = (rows <= last) & (opens[:, None] | (steps >= WARMUP))
-        rows = np.minimum(rows, last)
-        weight = self.weight[rows] * counts[..., None]
-        states = np.where(opens[:, None], trained[record], self.states[chosen])
-        objective = loss.network.objective(
-            data.u[rows], data.y[rows], sample_weight=weight, train_state=True, threads=loss.threads
-        ).holding_fixed()
-        value, gradient = objective.value_and_grad(np.concatenate([w, states.ravel()]))
-        by_state = np.zeros(trained.shape)
-        np.add.at(by_state, record[opens], gradient[n:].reshape(states.shape)[opens])
-        return value, np.concatenate([gradient[:n], by_state.ravel()])
 
 
 def compile_kernels(network: Network, datasets: list[Dataset], method: str, threads: int) -> None:

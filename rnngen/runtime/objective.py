@@ -134,6 +134,23 @@ class Objective:
         )
         return twin
 
+    def refill(self, u: Array, target: Array, scale: Array) -> None:
+        """Takes other rows, unchecked, in place of those of a weighted batch with sequences of one length.
+
+        Targets may be missing only if some of the first ones were.
+        """
+        with self._lock:
+            samples = self._samples
+            assert samples.scale is not None and len(samples.lengths) > 1 == len(set(samples.lengths))
+            samples.u[:], samples.target[:], samples.scale[:] = u, target, scale
+            self._after = _AFTER_NOTHING
+            self.outputs_at.cache_clear()
+
+    def states_at(self, w: ArrayLike, rows: Array) -> Array:
+        """The state just before each of these rising rows, which count through all the sequences."""
+        weights, firsts = self._samples.weights_and_states(self._vector(w), self.n_weights)
+        return self._simulators.states_at(weights, self._samples, firsts, rows)
+
     def value(self, w: ArrayLike) -> float:
         with self._lock:
             return self._evaluate("value", w, None, _AFTER_VALUE)

@@ -95,7 +95,7 @@ def _scales(weight: Any, targets: Sequences) -> Array:
     weights.require(
         np.isfinite(weights.rows) & (weights.rows >= 0), name, "weights must be finite and not negative"
     )
-    return np.ascontiguousarray(np.broadcast_to(np.sqrt(weights.rows), targets.rows.shape))
+    return np.broadcast_to(np.sqrt(weights.rows), targets.rows.shape).copy()
 
 
 class Job:

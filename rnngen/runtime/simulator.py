@@ -131,13 +131,15 @@ class Simulators:
         simulator = self.of(batch=False, complete=fed and self.kernels.is_complete(samples.target))
         sequences = np.searchsorted(starts, rows, side="right") - 1
         states, weights = firsts[sequences], w.tobytes()
-        for i, (sequence, end) in enumerate(zip(sequences.tolist(), rows.tolist(), strict=True)):
-            first = starts.item(sequence)
-            if i and sequence == sequences[i - 1]:
-                first, states[i] = rows.item(i - 1), states[i - 1]
+        # A row is reached from the one before, or else from its sequence's start.
+        begins = np.maximum(np.append(0, rows[:-1]), starts[sequences])
+        outputs = np.empty(((rows - begins).max(initial=0), samples.target.shape[1]), self.kernels.dtype)
+        for i, (first, end, start) in enumerate(
+            zip(begins.tolist(), rows.tolist(), starts[sequences].tolist(), strict=True)
+        ):
+            if first > start:
+                states[i] = states[i - 1]
             if end > first:
-                u, target = samples.u[first:end], samples.target[first:end]
-                simulator.run(
-                    weights, 1, len(u), u, target if fed else None, states[i], np.empty_like(target)
-                )
+                target = samples.target[first:end] if fed else None
+                simulator.run(weights, 1, end - first, samples.u[first:end], target, states[i], outputs)
         return states
