@@ -39,13 +39,14 @@ def sketch_size(
     """The steps that a sketch by n weights covers, and its cost in products. None if it would not pay."""
     total, eliminated = sum(lengths), spec.n_state * len(lengths) * states
     # Rough nanoseconds: a step of J, a step of J^T J, and a product over all steps.
-    recursion = (n + spec.n_state) * (1 + 0.012 * spec.n_state**2)
+    # A state with more slopes than there are weights is mostly delays, or is not moved by them.
+    recursion = (n + spec.n_state) * (1 + 0.012 * min(spec.n_state**2, n))
     step, product = recursion + 0.02 * n * n * spec.n_outputs, total * (20 + 0.2 * spec.n_weights)
     whole = total * step + 0.01 * (n + eliminated) ** 3
     steps_per_row = n * total / max(targets, 1)
     steps = np.clip(_PRODUCTS * product / step, _LEAST_ROWS * steps_per_row, _MOST_ROWS * steps_per_row)
     steps = min(ceil(steps), total)
-    heads = sum(min(length, _WINDOW) for length in lengths) * states
+    heads = sum(min(length, _window(spec)) for length in lengths) * states
     cost = steps * step + heads * recursion + 0.01 * (n + 2 * eliminated) * n * n
     return (steps, cost / product) if n and whole > max(_STEP_PRODUCTS * product, 2 * cost) else None
 
@@ -66,7 +67,7 @@ def sketch_of(
     if not (size := sketch_size(spec, n, samples.lengths, samples.count_targets(), trained)):
         return None
     w, firsts = samples.weights_and_states(point, spec.n_weights)
-    begins, ends = _random_windows(starts, size[0], rng)
+    begins, ends = _random_windows(starts, size[0], _window(spec), rng)
     windows = samples.windows(begins, ends, simulators.states_at(w, samples, firsts, begins))
     # Derivatives by a state that outnumbers the weights would cost more than they save.
     stream = partial(
@@ -77,7 +78,7 @@ def sketch_of(
             partial(stream, windows), np.isin(begins, starts) & (not trained), threads
         )
         matrix *= len(samples.target) / len(windows.target)
-        heads = samples.windows(starts[:-1], np.minimum(starts[:-1] + _WINDOW, starts[1:]), firsts)
+        heads = samples.windows(starts[:-1], np.minimum(starts[:-1] + _window(spec), starts[1:]), firsts)
         by_weights, by_state = _explained(stream(heads), len(firsts) * trained)
         rows, across = by_weights.reshape(-1, n), by_state.swapaxes(1, 2)
         matrix += rows.T @ rows
@@ -86,10 +87,15 @@ def sketch_of(
         return Sketch(entries, matrix, block_entries, across @ by_state, couplings, size[1])
 
 
-def _random_windows(starts: Array, steps: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _window(spec: Spec) -> int:
+    """Each element of the state takes a row from a window, which must keep most of them."""
+    return max(_WINDOW, 4 * spec.n_state // spec.n_outputs)
+
+
+def _random_windows(starts: Array, steps: int, length: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The first rows and the ends of windows that cover about `steps` rows, spread evenly over the data."""
     cuts = [
-        np.linspace(first, end, max((end - first) // _WINDOW, 1) + 1).astype(int)[:-1]
+        np.linspace(first, end, max((end - first) // length, 1) + 1).astype(int)[:-1]
         for first, end in pairwise(starts)
         if end > first
     ]
