@@ -34,7 +34,7 @@ __all__ = [
     "steps_per_sweep",
 ]
 
-# Every start under way has two tapes. Past this size, steps are recomputed.
+# Every start under way has a tape. Past this size, steps are recomputed.
 _TAPE_BYTES = 1 << 27
 _RESERVOIR_WEIGHTS, _RESERVOIR_STATES = 10_000, 300
 
@@ -179,7 +179,9 @@ class Loss:
         return self.data.split(rows)
 
 
-def compile_kernels(network: Network, datasets: list[Dataset], method: str, threads: int) -> None:
+def compile_kernels(
+    network: Network, datasets: list[Dataset], method: str, threads: int, free_states: bool = True
+) -> None:
     """Makes each call of training on records like these, but one sample long: the clock starts afterwards."""
     shapes = {(network.kernels.suits_batch(data.lengths), bool(np.isnan(data.y).any())) for data in datasets}
     shapes.add((False, outputs_read_targets(network.spec)))
@@ -187,7 +189,7 @@ def compile_kernels(network: Network, datasets: list[Dataset], method: str, thre
     calls: list[Callable[[Loss, Array], object]] = [Loss.value_and_grad, Loss.outputs]
     if method == "lm" or network.spec.physical:
         calls.insert(0, lambda loss, x: loss.normal_matrix(x))
-    if method == "lm" and any(is_sketched(network.spec, data) for data in datasets):
+    if method == "lm" and any(is_sketched(network.spec, data, free_states) for data in datasets):
         calls.insert(0, lambda loss, x: loss.gnvp(x, x))
     if method == "adam":
         calls.append(lambda loss, x: next(loss.minibatches(np.random.default_rng(0))).value_and_grad(x))
@@ -200,7 +202,7 @@ def compile_kernels(network: Network, datasets: list[Dataset], method: str, thre
         y = np.full((count, network.n_outputs), np.nan if missing else 0.0)
         data = Dataset(np.zeros((count, network.n_inputs)), y, np.ones(y.shape), [1] * count)
         with np.errstate(all="ignore"):
-            loss = Loss(network, data, 1).for_method(method)
+            loss = Loss(network, data, 1, free_states=free_states).for_method(method)
             call(loss, np.append(network.init(0), np.zeros(count * network.n_state)))
 
     run_all(run, list(product(calls, shapes)), threads)

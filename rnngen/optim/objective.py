@@ -88,8 +88,8 @@ def normal_matrix_of(objective: Any, w: Array) -> Array:
 
 def is_own(objective: object, name: str) -> bool:
     """Whether the method is sure to agree with the others: no wrapper, subclass or patch has replaced one."""
-    own = vars(type(objective))
-    return name in own and own.keys().isdisjoint(getattr(objective, "__dict__", ()))
+    own = {key for key, member in vars(type(objective)).items() if callable(member)}
+    return name in own and own.isdisjoint(getattr(objective, "__dict__", ()))
 
 
 def holding_fixed(objective: Any) -> Any:

@@ -6,8 +6,10 @@ from scipy.signal import lfilter
 
 import rnngen
 from rnngen.errors import OptionError
+from rnngen.fitting.affine import affine_form
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.loss import Loss
+from rnngen.fitting.poles import PoleBarrier
 from rnngen.fitting.windows import WINDOW, default_window
 
 
@@ -71,3 +73,13 @@ def test_pieces_begin_in_the_states_of_the_whole_run():
     assert set(pieces.data.lengths) <= {30, 100}
     rows = [np.flatnonzero(loss.data.u[:, 0] == u)[0] for u in pieces.data.u[:, 0]]
     assert pieces.outputs(start) == pytest.approx(loss.outputs(x)[rows])
+
+
+def test_lm_sketches_through_the_pole_barrier_after_adam():
+    net = rnngen.compile("statespace", {"nx": 4, "nh": 48})
+    loss = Loss(net, lagged([750] * 8), 1)
+    x = rnngen.minimize(loss, point(loss), "adam", 1, steps=1, rate=1e-6).x
+    barrier = PoleBarrier(loss, affine_form(net, net.init(0), np.arange(30)), 1e-6, 750)
+    result = rnngen.minimize(barrier, x, "lm", 15, diagnose=False)
+    assert result.evaluations.products > 0
+    assert result.fun < 1e-3 * result.history[0]

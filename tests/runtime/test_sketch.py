@@ -6,6 +6,7 @@ import pytest
 import rnngen
 from rnngen.optim import Penalized
 from rnngen.optim.inverses import sketch_inverse
+from rnngen.spec import parse
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +88,37 @@ def test_held_states_get_no_derivatives(net):
     assert np.array_equal(held.fixed, np.arange(len(x)) >= n)
     assert held.value_and_grad(x)[1] == pytest.approx(objective.value_and_grad(x)[1] * ~held.fixed)
     assert held.normal_matrix(x) == pytest.approx(objective.normal_matrix(x)[:n, :n])
+
+
+PREDICTOR = """
+name = "predictor"
+[inputs]
+u = 1
+[outputs]
+y = 1
+[states]
+h = 20
+past = 1
+[parameters]
+frozen = { shape = [20, 1], fixed = true }
+A = [20, 20]
+B = [20, 2]
+C = [1, 20]
+[equations]
+h = "tanh(A @ h(k-1) + B @ concat(u, past(k-1)) + frozen @ u)"
+y = "C @ h"
+past = "target(y)"
+"""
+
+
+def test_a_sketch_allows_for_fed_targets_gaps_fixed_parameters_and_unequal_records():
+    net, rng = rnngen.compile(parse(PREDICTOR)), np.random.default_rng(0)
+    u = [rng.normal(size=(length, 1)) for length in (5000, 3, 1200)]
+    y = [np.where(rng.random(part.shape) < 0.1, np.nan, np.tanh(part + np.roll(part, 1))) for part in u]
+    objective, w = net.objective(u, y), net.init(0)
+    sketched, whole = (
+        rnngen.minimize(kind(objective, l2=30.0), w, "lm", 25, diagnose=False)
+        for kind in (Penalized, WholeOnly)
+    )
+    assert sketched.evaluations.products > 0
+    assert sketched.fun == pytest.approx(whole.fun, rel=0.01)
