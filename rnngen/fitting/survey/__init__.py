@@ -1,0 +1,1 @@
+"""What linear statistics can tell about the data before any spec is trained on it."""

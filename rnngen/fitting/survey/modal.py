@@ -1,0 +1,332 @@
+"""A linear plant as a sum of modes, beside a noise model (Box and Jenkins), fitted by prediction error.
+
+Given the poles, the rest is nearly all linear and is solved for, which is variable projection (Golub and
+Pereyra). No order needs a compilation, so many structures can be compared.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+
+from rnngen.fitting.dataset import Dataset, correlation_span
+from rnngen.fitting.survey.filters import Targets, lagged, shifted
+from rnngen.optim import Progress, minimize
+from rnngen.runtime.arrays import Array
+
+# An error this small beside the scaled outputs is rounding, and no evidence for anything.
+_LEAST_VARIANCE = 1e-16
+_RIDGE = 1e-13
+# A trial is given up when this many steps like its last would not make it good enough.
+_ITERATIONS, _HOPE = 30, 4
+
+
+class Start(Enum):
+    """What is assumed about the time before each record."""
+
+    REST = auto()  # the first input had held for ever
+    FREE = auto()  # any state
+    LATE = auto()  # any state, and unknown inputs, so the record counts only once its dead time has passed
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """x(k+1) = poles * x(k) + B u(k - delays), and y = Re(shapes @ x) + D u(k - delays) + level + noise."""
+
+    poles: Array  # complex; one with an imaginary part stands for its conjugate too; exactly 1 integrates
+    shapes: Array  # (ny, modes), complex
+    delays: tuple[int, ...]
+    feedthrough: bool
+    start: Start
+    # (2, ny): the pole and the zero of each output's noise. Both are 0 if it is white; a pole of 1 drifts.
+    noise: Array
+
+    @property
+    def pairs(self) -> Array:
+        return np.asarray(self.poles.imag != 0)
+
+    @property
+    def order(self) -> int:
+        return len(self.poles) + int(self.pairs.sum())
+
+    @property
+    def coloured(self) -> Array:
+        return np.asarray(self.noise.any(axis=0))
+
+    def keeping(self, modes: Array) -> Structure:
+        return replace(self, poles=self.poles[modes], shapes=self.shapes[:, modes])
+
+    def adding(self, pole: complex, shape: Array) -> Structure:
+        shape = shape if pole.imag else (shape / np.exp(1j * np.angle(shape[np.abs(shape).argmax()]))).real
+        poles, shapes = np.append(self.poles, pole), np.column_stack([self.shapes, shape])
+        return replace(self, poles=poles, shapes=shapes.astype(complex))
+
+
+class Experiment:
+    """The data as one choice of dead times and start sees it."""
+
+    def __init__(self, data: Dataset, delays: tuple[int, ...], start: Start) -> None:
+        self.whole, self.data = data, shifted(data, delays, late=start is Start.LATE)
+        u, records = self.data.u, self.data.records
+        self.origin = u[0] if start is Start.REST else u.mean(axis=0)
+        self.inputs = np.ascontiguousarray((u - self.origin).T)
+        self.targets = [Targets.of(self.data, column) for column in range(data.y.shape[1])]
+        firsts = [record.start for record in records]
+        if start is Start.REST:
+            self.drives, self.steady, self.kicks = self.inputs, self.inputs[:, firsts], 0.0
+        else:
+            # A constant drives an integrator's ramp, and each record's own state is a drive of its own.
+            self.drives = np.vstack([self.inputs, np.ones(len(u)), np.zeros((len(records), len(u)))])
+            self.steady, self.kicks = 0.0, np.eye(len(self.drives), len(records), -1 - u.shape[1])
+
+
+class ModalFit:
+    """The best gains for a structure. `spread` weighs the outputs against each other."""
+
+    def __init__(self, experiment: Experiment, structure: Structure, spread: Array) -> None:
+        self.experiment, self.structure, self.spread = experiment, structure, spread
+        self._responses = [self._response(pole) for pole in structure.poles]
+        shared = sum(len(z) * (1 + np.iscomplexobj(z)) for z in self._responses)
+        self._rows = [self._regressors(output) for output in range(len(spread))]
+        ends = shared + np.cumsum([len(rows) - 1 - shared for rows in self._rows])
+        self._columns = [np.r_[:shared, a:b] for a, b in zip([shared, *ends], ends, strict=False)]
+        gram, right = np.zeros((ends[-1], ends[-1])), np.zeros(ends[-1])
+        for rows, columns, unit in zip(self._rows, self._columns, spread, strict=True):
+            product = rows @ rows.T / unit**2
+            gram[np.ix_(columns, columns)] += product[:-1, :-1]
+            right[columns] += product[:-1, -1]
+        self._gram, self._shared = gram + np.diag(self._ridge(gram)), shared
+        self.gains = _solved(self._gram, right)
+        parts = zip(self._rows, self._columns, strict=True)
+        self.innovations = [rows[-1] - self.gains[columns] @ rows[:-1] for rows, columns in parts]
+        self._squares = np.array([news @ news for news in self.innovations])
+        self.value = float((self._squares / spread**2).sum() / 2)
+
+    @cached_property
+    def variance(self) -> Array:
+        counts = [max(len(news), 1) for news in self.innovations]
+        return np.asarray(self._squares / counts + _LEAST_VARIANCE)
+
+    @cached_property
+    def misfit(self) -> float:
+        """The negative log likelihood. A sample that a late start leaves out is as unknown as any output."""
+        counts = [len(news) for news in self.innovations]
+        return float(np.nan_to_num(counts @ np.log(self.variance) / 2, nan=np.inf))
+
+    @cached_property
+    def span(self) -> float:
+        """How many innovations count as one independent error."""
+        return float(np.mean([correlation_span(news[:, None]) for news in self.innovations]))
+
+    @property
+    def n_parameters(self) -> int:
+        structure = self.structure
+        gauges = structure.order * (len(self.spread) > 1)
+        return len(self.gains) + len(_packed(structure)) - gauges + 2 * np.count_nonzero(structure.delays)
+
+    @cached_property
+    def errors(self) -> Array:
+        """Of the free run, (T, ny). They are NaN where a target is missing."""
+        return np.asarray(self.experiment.data.y - self.outputs.T)
+
+    @cached_property
+    def input_gains(self) -> list[Array]:
+        """For each mode, its gain from each of its drives."""
+        gains, at = [], 0
+        for z in self._responses:
+            parts = self.gains[at : (at := at + len(z) * (1 + np.iscomplexobj(z)))]
+            gains.append(parts[: len(z)] + 1j * parts[len(z) :] if np.iscomplexobj(z) else parts)
+        return gains
+
+    @cached_property
+    def states(self) -> list[Array]:
+        return [gain @ z for gain, z in zip(self.input_gains, self._responses, strict=True)]
+
+    @cached_property
+    def direct(self) -> Array:
+        """(ny, nu + 1): the feedthrough, then the level."""
+        width = len(self.experiment.inputs)
+        direct, used = np.zeros((len(self.spread), width + 1)), 1 + width * self.structure.feedthrough
+        direct[:, -used:] = [self.gains[columns[self._shared :][:used]] for columns in self._columns]
+        return direct
+
+    @cached_property
+    def outputs(self) -> Array:
+        """The free run, (ny, T)."""
+        direct = self.direct[:, :-1] @ self.experiment.inputs + self.direct[:, -1:]
+        return np.asarray(direct + (self.structure.shapes @ self.states).real if self.states else direct)
+
+    def response_to(self, column: int) -> Array:
+        """The part of the free run that one input causes."""
+        parts = [gain[column] * z[column] for gain, z in zip(self.input_gains, self._responses, strict=True)]
+        direct = np.outer(self.direct[:, column], self.experiment.inputs[column])
+        return np.asarray(direct + (self.structure.shapes @ parts).real if parts else direct)
+
+    @cached_property
+    def information(self) -> tuple[Array, Array]:
+        """J^T J and the gradient, by the gains and then the packed structure."""
+        structure, n, outputs = self.structure, len(self.gains), len(self.spread)
+        size = n + len(_packed(structure))
+        matrix, gradient = np.zeros((size, size)), np.zeros(size)
+        poles, shapes = structure.order - int((structure.poles == 1).sum()), structure.order * (outputs > 1)
+        noises = np.cumsum([n + poles + outputs * shapes, *(structure.coloured * 2 - (structure.noise[0] == 1))])
+        for output, (news, unit) in enumerate(zip(self.innovations, self.spread, strict=True)):
+            own = n + poles + output * shapes
+            places = np.r_[n : n + poles, own : own + shapes, noises[output] : noises[output + 1]]
+            rows = self._slopes(output)
+            crossed = self._rows[output][:-1] @ rows.T / unit**2
+            matrix[np.ix_(self._columns[output], places)] += crossed
+            matrix[np.ix_(places, places)] += rows @ rows.T / unit**2
+            gradient[places] -= rows @ news / unit**2
+        matrix[:n, :n], matrix[n:, :n] = self._gram, matrix[:n, n:].T
+        return matrix, gradient
+
+    def _slopes(self, output: int) -> Array:
+        """How the poles, this output's shapes and its noise raise its prediction."""
+        structure, targets = self.structure, self.experiment.targets[output]
+        moves, noise = [], structure.noise[:, output]
+        for shape, pole, slope in zip(structure.shapes[output], structure.poles, self._by_pole, strict=True):
+            if pole.imag:
+                turned = shape * pole * slope
+                moves += [turned.real / abs(pole), -turned.imag]
+            elif pole != 1:
+                moves.append(shape.real * slope)
+        for x in self.states if len(self.spread) > 1 else ():
+            moves += [x.real, -x.imag] if np.iscomplexobj(x) else [x]
+        rows = targets.whitened(np.reshape(moves, (len(moves), len(self.experiment.data.y))), noise)
+        if not noise.any():
+            return rows
+        by_noise = targets.noise_slopes(self.outputs[output], self.innovations[output], noise)
+        return np.vstack([rows, by_noise[int(noise[0] == 1) :]])
+
+    @cached_property
+    def _by_pole(self) -> list[Array]:
+        experiment, slopes = self.experiment, []
+        for pole, x, gain in zip(self.structure.poles, self.states, self.input_gains, strict=True):
+            at_rest = self.structure.start is Start.REST and pole != 1
+            first = gain @ experiment.steady / (1 - pole) ** 2 if at_rest else 0.0
+            slopes.append(lagged(x[None], pole, experiment.data.records, first)[0])
+        return slopes
+
+    def _response(self, pole: complex) -> Array:
+        """The mode's state under each drive alone."""
+        experiment = self.experiment
+        drives, firsts = experiment.drives, experiment.kicks + (pole != 1 and experiment.steady / (1 - pole))
+        if self.structure.start is not Start.REST and pole != 1:
+            drives, firsts = (np.delete(each, len(experiment.inputs), 0) for each in (drives, firsts))
+        return lagged(drives, pole, experiment.data.records, firsts)
+
+    def _regressors(self, output: int) -> Array:
+        """Whitened, with the targets last."""
+        structure, experiment = self.structure, self.experiment
+        targets, noise, rows = experiment.targets[output], structure.noise[:, output], []
+        for shape, z in zip(structure.shapes[output], self._responses, strict=True):
+            seen = shape * z if np.iscomplexobj(z) else shape.real * z
+            rows += [seen.real, -seen.imag] if np.iscomplexobj(z) else [seen]
+        rows += [experiment.inputs] * structure.feedthrough + [np.ones(len(experiment.data.y))]
+        whitened = targets.whitened(np.vstack([*rows, experiment.data.y[:, output]]), noise)
+        if structure.start is Start.REST or not noise.any():
+            return whitened
+        return np.vstack([whitened[:-1], targets.noise_starts(noise), whitened[-1]])
+
+    def _ridge(self, gram: Array) -> Array:
+        """The noise's own first state has a prior. So a drift is measured from where the records start."""
+        ridge = _RIDGE * gram.diagonal() + 1e-30
+        if self.structure.start is not Start.REST:
+            records, steps = len(self.experiment.data.lengths), len(self.experiment.data.y)
+            for output in np.flatnonzero(self.structure.coloured):
+                pole, zero = self.structure.noise[:, output]
+                precision = max(1 - pole**2, 1 / steps) / max((pole - zero) ** 2, 1e-12)
+                ridge[self._columns[output][-records:]] += precision / self.spread[output] ** 2
+        return np.asarray(ridge)
+
+
+def refined(fit: ModalFit, enough: float, goal: float = np.inf) -> ModalFit:
+    """After Levenberg-Marquardt steps. They end when one gains under `enough` in log likelihood, or so little
+    that the misfit will not reach `goal`.
+    """
+    start, objective = _packed(fit.structure), _Projected(fit)
+    if not (len(start) and np.isfinite(fit.misfit)):
+        return fit
+    misfits = [fit.misfit]
+
+    def levelled(progress: Progress) -> bool:
+        misfits.append(objective.at(progress.x).misfit)
+        gain = misfits[-2] - misfits[-1]
+        return gain != 0 and gain < max(enough, (misfits[-1] - goal) / _HOPE)
+
+    lower, upper = _bounds(fit.structure, max(fit.experiment.data.lengths))
+    settings = {"lower": lower, "upper": upper, "diagnose": False, "scaling": "diagonal", "damping": 1e-4}
+    return objective.at(minimize(objective, start, "lm", _ITERATIONS, levelled, **settings).x)
+
+
+class _Projected:
+    """The least value over the gains, as a function of the packed structure."""
+
+    def __init__(self, fit: ModalFit) -> None:
+        self._first, self._recent = fit, [(_packed(fit.structure).tobytes(), fit)]
+
+    def at(self, x: Array) -> ModalFit:
+        first, key = self._first, x.tobytes()
+        if (fit := dict(self._recent).get(key)) is None:
+            fit = ModalFit(first.experiment, _unpacked(first.structure, x), first.spread)
+            self._recent = [min(self._recent, key=lambda each: each[1].value), (key, fit)]
+        return fit
+
+    def value(self, x: Array) -> float:
+        return self.at(x).value
+
+    def value_and_grad(self, x: Array) -> tuple[float, Array]:
+        fit = self.at(x)
+        return fit.value, fit.information[1][len(fit.gains) :]
+
+    def normal_matrix(self, x: Array) -> Array:
+        fit = self.at(x)
+        matrix, n = fit.information[0], len(fit.gains)
+        reduced = matrix[n:, n:] - matrix[n:, :n] @ _solved(matrix[:n, :n], matrix[:n, n:])
+        return np.asarray(reduced + np.diag(1e-10 * matrix.diagonal()[n:]))
+
+
+def _solved(matrix: Array, right: Array) -> Array:
+    unit = np.sqrt(matrix.diagonal())
+    return np.asarray((np.linalg.solve(matrix / np.outer(unit, unit), (right.T / unit).T).T / unit).T)
+
+
+def _packed(structure: Structure) -> Array:
+    """Radii and angles, then the shapes if there are several outputs, then the noise's poles and zeros."""
+    values: list[float] = []
+    for pole in structure.poles:
+        values += [abs(pole), np.angle(pole)] if pole.imag else [pole.real] * int(pole != 1)
+    for row in structure.shapes if len(structure.shapes) > 1 else ():
+        for shape, pair in zip(row, structure.pairs, strict=True):
+            values += [shape.real, shape.imag][: 1 + pair]
+    for pole, zero in structure.noise.T[structure.coloured]:
+        values += [pole, zero][int(pole == 1) :]
+    return np.array(values)
+
+
+def _unpacked(like: Structure, x: Array) -> Structure:
+    take = iter(x.tolist()).__next__
+    poles = [take() * np.exp(1j * take()) if p.imag else 1 if p == 1 else take() for p in like.poles]
+    shapes, noise = like.shapes, like.noise.copy()
+    if len(shapes) > 1:
+        shapes = np.array([[take() + (pair and 1j * take()) for pair in like.pairs] for _ in shapes], complex)
+    for output in np.flatnonzero(like.coloured):
+        noise[:, output] = 1 if noise[0, output] == 1 else take(), take()
+    return replace(like, poles=np.array(poles, complex), shapes=shapes, noise=noise)
+
+
+def _bounds(structure: Structure, steps: int) -> tuple[Array, Array]:
+    """Each keeps its kind: a pair stays a pair, and a coloured noise coloured."""
+    slowest, tiny = 1 - 0.01 / steps, 0.01 / steps
+    pairs: list[tuple[float, float]] = []
+    for pole in structure.poles:
+        pairs += [(tiny, slowest), (tiny, np.pi - tiny)] if pole.imag else [(-slowest, slowest)] * int(pole != 1)
+    pairs += [(-np.inf, np.inf)] * (len(structure.shapes) * structure.order * (len(structure.shapes) > 1))
+    for pole in structure.noise[0, structure.coloured]:
+        pairs += [(tiny, slowest), (0, slowest)][int(pole == 1) :]
+    lower, upper = np.transpose(pairs)
+    return lower, upper
