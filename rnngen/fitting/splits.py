@@ -59,6 +59,14 @@ def fold(data: Dataset, share: float, number: int) -> tuple[Dataset, Dataset | N
     return replace(data, weight=data.weight * ~held), replace(data, weight=data.weight * held)
 
 
+def without_ends(data: Dataset) -> Dataset:
+    """With the last quarter of each record held out. No drift can be interpolated there."""
+    weight = data.weight.copy()
+    for record in data.records:
+        weight[record.stop - (record.stop - record.start) // 4 : record.stop] = 0
+    return replace(data, weight=weight) if weight.any(axis=0).all() else data
+
+
 def blended(u: Array, random: np.random.Generator) -> Array:
     """New input close to u: it gains a little of itself from two other times, which adds no drift."""
     one, other = (

@@ -5,6 +5,8 @@ term from a controller that acts within the sample, but Laplace's can: a step of
 and not the output.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rnngen.fitting.affine import regress
@@ -12,31 +14,39 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.runtime.arrays import Array
 
 _LAGS, _SAMPLES_PER_WEIGHT, _MOST_ROWS = 6, 10, 4000
+# The log likelihood by which feedback must win, beyond what its weights gain by chance.
+_CLEAR = 10.0
 
 
-def stories(data: Dataset):
+class Feedback(NamedTuple):
+    prompt: bool = False  # an input follows the output of the same sample
+    late: bool = False  # it follows earlier ones, or only seems to, as a smooth input may
+
+
+def feedback_in(data: Dataset) -> Feedback:
     nu, ny = data.u.shape[1], data.y.shape[1]
     lags = min(_LAGS, len(data.y) // (_SAMPLES_PER_WEIGHT * (nu + ny)))
-    signals = np.hstack([data.u, np.where(data.weight > 0, data.y, np.nan)])
     rows = np.concatenate([np.arange(record.start + lags, record.stop) for record in data.records])
-    windows = signals[rows[:: 1 + len(rows) // _MOST_ROWS, None] - np.arange(lags + 1)]
-    windows = windows[~np.isnan(windows).any(axis=(1, 2))]
+    places = rows[:: 1 + len(rows) // _MOST_ROWS, None] - np.arange(lags + 1)
+    windows = np.dstack([data.u[places], data.y[places]])[(data.weight[places] > 0).all(axis=(1, 2))]
+    if not lags or len(windows) < _SAMPLES_PER_WEIGHT * (nu + ny) * lags / 2:
+        return Feedback()
     u, y = windows[:, 0, :nu], windows[:, 0, nu:]
     past_u = np.column_stack([windows[:, 1:, :nu].reshape(len(u), -1), np.ones(len(u))])
     past = np.hstack([past_u, windows[:, 1:, nu:].reshape(len(u), -1)])
-    driven = _misfit(np.hstack([past, u]), y)
-    open_loop = _misfit(past_u, u) + driven
-    late = _misfit(past, u) + driven
-    prompt = _misfit(np.hstack([past, y]), u) + _misfit(past, y)
-    return len(u), open_loop - late, open_loop - prompt
+    alone, following = _misfit(past_u, u), _misfit(past, u)
+    direct = min(alone, following) + _misfit(np.hstack([past, u]), y)
+    controlled = _misfit(np.hstack([past, y]), u) + _misfit(past, y)
+    return Feedback(direct - controlled > _CLEAR + nu * ny, alone - following > _CLEAR + nu * ny * lags / 2)
 
 
 def _misfit(regressors: Array, responses: Array) -> float:
+    """The negative log likelihood of least absolute deviations, by reweighted least squares."""
     total = 0.0
     for response in responses.T:
         roots = np.ones(len(response))
         for _ in range(8):
             errors = np.abs(response - regressors @ regress(regressors * roots[:, None], response * roots))
             roots = np.maximum(errors, 0.01 * errors.mean() + 1e-12) ** -0.5
-        total += float(np.log(errors.mean() + 1e-9))
+        total += len(response) * float(np.log(errors.mean() + 1e-6))
     return total

@@ -14,14 +14,11 @@ import numpy as np
 
 from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.survey.filters import Targets, lagged, shifted
-from rnngen.optim import Progress, minimize
 from rnngen.runtime.arrays import Array
 
 # An error this small beside the scaled outputs is rounding, and no evidence for anything.
 _LEAST_VARIANCE = 1e-16
 _RIDGE = 1e-13
-# A trial is given up when this many steps like its last would not make it good enough.
-_ITERATIONS, _HOPE = 30, 4
 
 
 class Start(Enum):
@@ -56,8 +53,22 @@ class Structure:
     def coloured(self) -> Array:
         return np.asarray(self.noise.any(axis=0))
 
-    def keeping(self, modes: Array) -> Structure:
-        return replace(self, poles=self.poles[modes], shapes=self.shapes[:, modes])
+    @property
+    def counts(self) -> list[int]:
+        """Of the numbers that move: the poles', each output's shapes, and each output's noise."""
+        outputs = len(self.shapes)
+        noise = self.coloured * 2 - (self.noise[0] == 1)
+        return [self.order - int((self.poles == 1).sum()), *[self.order * (outputs > 1)] * outputs, *noise]
+
+    def white(self) -> Structure:
+        return replace(self, noise=np.zeros(self.noise.shape))
+
+    def replacing(self, mode: int, *poles: complex) -> Structure:
+        """With these poles, which may be none, in place of one mode."""
+        rest = replace(self, poles=np.delete(self.poles, mode), shapes=np.delete(self.shapes, mode, 1))
+        for pole in poles:
+            rest = rest.adding(complex(pole), self.shapes[:, mode])
+        return rest
 
     def adding(self, pole: complex, shape: Array) -> Structure:
         shape = shape if pole.imag else (shape / np.exp(1j * np.angle(shape[np.abs(shape).argmax()]))).real
@@ -74,6 +85,7 @@ class Experiment:
         self.origin = u[0] if start is Start.REST else u.mean(axis=0)
         self.inputs = np.ascontiguousarray((u - self.origin).T)
         self.targets = [Targets.of(self.data, column) for column in range(data.y.shape[1])]
+        self.held = (self.data.weight == 0) & ~np.isnan(self.data.y)
         firsts = [record.start for record in records]
         if start is Start.REST:
             self.drives, self.steady, self.kicks = self.inputs, self.inputs[:, firsts], 0.0
@@ -99,7 +111,7 @@ class ModalFit:
             gram[np.ix_(columns, columns)] += product[:-1, :-1]
             right[columns] += product[:-1, -1]
         self._gram, self._shared = gram + np.diag(self._ridge(gram)), shared
-        self.gains = _solved(self._gram, right)
+        self.gains = solved(self._gram, right)
         parts = zip(self._rows, self._columns, strict=True)
         self.innovations = [rows[-1] - self.gains[columns] @ rows[:-1] for rows, columns in parts]
         self._squares = np.array([news @ news for news in self.innovations])
@@ -117,6 +129,11 @@ class ModalFit:
         return float(np.nan_to_num(counts @ np.log(self.variance) / 2, nan=np.inf))
 
     @cached_property
+    def held_misfit(self) -> float:
+        """The same for a sample that is held out, in the free run and whatever its level; or 0."""
+        return held_misfit(self.errors, self.experiment.held, self.experiment.data.records)
+
+    @cached_property
     def span(self) -> float:
         """How many innovations count as one independent error."""
         return float(np.mean([correlation_span(news[:, None]) for news in self.innovations]))
@@ -125,7 +142,7 @@ class ModalFit:
     def n_parameters(self) -> int:
         structure = self.structure
         gauges = structure.order * (len(self.spread) > 1)
-        return len(self.gains) + len(_packed(structure)) - gauges + 2 * np.count_nonzero(structure.delays)
+        return len(self.gains) + sum(structure.counts) - gauges + 2 * np.count_nonzero(structure.delays)
 
     @cached_property
     def errors(self) -> Array:
@@ -168,14 +185,11 @@ class ModalFit:
     @cached_property
     def information(self) -> tuple[Array, Array]:
         """J^T J and the gradient, by the gains and then the packed structure."""
-        structure, n, outputs = self.structure, len(self.gains), len(self.spread)
-        size = n + len(_packed(structure))
-        matrix, gradient = np.zeros((size, size)), np.zeros(size)
-        poles, shapes = structure.order - int((structure.poles == 1).sum()), structure.order * (outputs > 1)
-        noises = np.cumsum([n + poles + outputs * shapes, *(structure.coloured * 2 - (structure.noise[0] == 1))])
+        n, outputs = len(self.gains), len(self.spread)
+        ends = np.cumsum([n, *self.structure.counts])
+        matrix, gradient = np.zeros((ends[-1], ends[-1])), np.zeros(ends[-1])
         for output, (news, unit) in enumerate(zip(self.innovations, self.spread, strict=True)):
-            own = n + poles + output * shapes
-            places = np.r_[n : n + poles, own : own + shapes, noises[output] : noises[output + 1]]
+            places = np.concatenate([np.arange(*ends[i : i + 2]) for i in (0, 1 + output, 1 + outputs + output)])
             rows = self._slopes(output)
             crossed = self._rows[output][:-1] @ rows.T / unit**2
             matrix[np.ix_(self._columns[output], places)] += crossed
@@ -244,89 +258,15 @@ class ModalFit:
         return np.asarray(ridge)
 
 
-def refined(fit: ModalFit, enough: float, goal: float = np.inf) -> ModalFit:
-    """After Levenberg-Marquardt steps. They end when one gains under `enough` in log likelihood, or so little
-    that the misfit will not reach `goal`.
-    """
-    start, objective = _packed(fit.structure), _Projected(fit)
-    if not (len(start) and np.isfinite(fit.misfit)):
-        return fit
-    misfits = [fit.misfit]
-
-    def levelled(progress: Progress) -> bool:
-        misfits.append(objective.at(progress.x).misfit)
-        gain = misfits[-2] - misfits[-1]
-        return gain != 0 and gain < max(enough, (misfits[-1] - goal) / _HOPE)
-
-    lower, upper = _bounds(fit.structure, max(fit.experiment.data.lengths))
-    settings = {"lower": lower, "upper": upper, "diagnose": False, "scaling": "diagonal", "damping": 1e-4}
-    return objective.at(minimize(objective, start, "lm", _ITERATIONS, levelled, **settings).x)
+def held_misfit(errors: Array, held: Array, records: list[slice]) -> float:
+    """The sum over outputs of the log of the held-out errors' spread within each record."""
+    total = 0.0
+    for column, chosen in zip(errors.T, held.T, strict=True):
+        if parts := [part for record in records if len(part := column[record][chosen[record]])]:
+            total += np.log(np.mean(np.concatenate([part - part.mean() for part in parts]) ** 2) + _LEAST_VARIANCE) / 2
+    return float(np.nan_to_num(total, nan=np.inf))
 
 
-class _Projected:
-    """The least value over the gains, as a function of the packed structure."""
-
-    def __init__(self, fit: ModalFit) -> None:
-        self._first, self._recent = fit, [(_packed(fit.structure).tobytes(), fit)]
-
-    def at(self, x: Array) -> ModalFit:
-        first, key = self._first, x.tobytes()
-        if (fit := dict(self._recent).get(key)) is None:
-            fit = ModalFit(first.experiment, _unpacked(first.structure, x), first.spread)
-            self._recent = [min(self._recent, key=lambda each: each[1].value), (key, fit)]
-        return fit
-
-    def value(self, x: Array) -> float:
-        return self.at(x).value
-
-    def value_and_grad(self, x: Array) -> tuple[float, Array]:
-        fit = self.at(x)
-        return fit.value, fit.information[1][len(fit.gains) :]
-
-    def normal_matrix(self, x: Array) -> Array:
-        fit = self.at(x)
-        matrix, n = fit.information[0], len(fit.gains)
-        reduced = matrix[n:, n:] - matrix[n:, :n] @ _solved(matrix[:n, :n], matrix[:n, n:])
-        return np.asarray(reduced + np.diag(1e-10 * matrix.diagonal()[n:]))
-
-
-def _solved(matrix: Array, right: Array) -> Array:
+def solved(matrix: Array, right: Array) -> Array:
     unit = np.sqrt(matrix.diagonal())
     return np.asarray((np.linalg.solve(matrix / np.outer(unit, unit), (right.T / unit).T).T / unit).T)
-
-
-def _packed(structure: Structure) -> Array:
-    """Radii and angles, then the shapes if there are several outputs, then the noise's poles and zeros."""
-    values: list[float] = []
-    for pole in structure.poles:
-        values += [abs(pole), np.angle(pole)] if pole.imag else [pole.real] * int(pole != 1)
-    for row in structure.shapes if len(structure.shapes) > 1 else ():
-        for shape, pair in zip(row, structure.pairs, strict=True):
-            values += [shape.real, shape.imag][: 1 + pair]
-    for pole, zero in structure.noise.T[structure.coloured]:
-        values += [pole, zero][int(pole == 1) :]
-    return np.array(values)
-
-
-def _unpacked(like: Structure, x: Array) -> Structure:
-    take = iter(x.tolist()).__next__
-    poles = [take() * np.exp(1j * take()) if p.imag else 1 if p == 1 else take() for p in like.poles]
-    shapes, noise = like.shapes, like.noise.copy()
-    if len(shapes) > 1:
-        shapes = np.array([[take() + (pair and 1j * take()) for pair in like.pairs] for _ in shapes], complex)
-    for output in np.flatnonzero(like.coloured):
-        noise[:, output] = 1 if noise[0, output] == 1 else take(), take()
-    return replace(like, poles=np.array(poles, complex), shapes=shapes, noise=noise)
-
-
-def _bounds(structure: Structure, steps: int) -> tuple[Array, Array]:
-    """Each keeps its kind: a pair stays a pair, and a coloured noise coloured."""
-    slowest, tiny = 1 - 0.01 / steps, 0.01 / steps
-    pairs: list[tuple[float, float]] = []
-    for pole in structure.poles:
-        pairs += [(tiny, slowest), (tiny, np.pi - tiny)] if pole.imag else [(-slowest, slowest)] * int(pole != 1)
-    pairs += [(-np.inf, np.inf)] * (len(structure.shapes) * structure.order * (len(structure.shapes) > 1))
-    for pole in structure.noise[0, structure.coloured]:
-        pairs += [(tiny, slowest), (0, slowest)][int(pole == 1) :]
-    lower, upper = np.transpose(pairs)
-    return lower, upper

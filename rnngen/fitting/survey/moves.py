@@ -1,0 +1,115 @@
+"""The changes that the stepwise search tries.
+
+A move gives lists of alternatives. Of each list, only the one that fits best as it comes is refined.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rnngen.fitting.survey.modal import ModalFit, Start, Structure
+from rnngen.fitting.survey.scans import delay_scores, promising_modes
+from rnngen.runtime.arrays import Array
+
+# Before any pole is known, these lags stand in for the plant.
+_PROBE_LAGS = np.exp(-1 / 4.0 ** np.arange(5)).astype(complex)
+_SLOW_POLE, _USUAL_ZERO = 0.98, 0.8
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the search may choose from."""
+
+    most_order: int
+    longest_delay: int
+    feedthrough: bool = True
+    noise: bool = True
+    starts: tuple[Start, ...] = tuple(Start)
+
+
+Move = Callable[[ModalFit, Scope], Iterator[list[Structure]]]
+
+
+def slow_noise(outputs: int) -> Array:
+    return np.array([[_SLOW_POLE], [0.0]]).repeat(outputs, 1)
+
+
+def proposed_delays(empty: ModalFit, scope: Scope) -> list[Structure]:
+    """None, and the best for the raw signals and for their changes. Feedback or drift misleads the raw."""
+    structure, slow = empty.structure, slow_noise(len(empty.spread))
+    proposals, columns = {structure.delays}, range(len(structure.delays))
+    for noise in (0 * slow, slow) if scope.longest_delay else ():
+        scores = (delay_scores(empty, column, _PROBE_LAGS, noise, scope.longest_delay) for column in columns)
+        proposals.add(tuple(int(each.argmax()) for each in scores))
+    return [replace(structure, delays=delays) for delays in sorted(proposals)]
+
+
+def grown(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    structure = fit.structure
+    if structure.order < scope.most_order:
+        (resonance, lag), integrates = promising_modes(fit), (structure.poles == 1).sum() >= len(fit.spread)
+        yield [structure.adding(*resonance)]
+        yield [structure.adding(*lag)]
+        yield [] if integrates else [structure.adding(1 + 0j, lag[1])]
+
+
+def delayed(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    structure = fit.structure
+    poles = structure.poles if len(structure.poles) else _PROBE_LAGS
+    for column, now in enumerate(structure.delays if scope.longest_delay else ()):
+        best = int(delay_scores(fit, column, poles, structure.noise, scope.longest_delay).argmax())
+        before, after = structure.delays[:column], structure.delays[column + 1 :]
+        for delay in sorted({0, best, now - 1, now + 1} - {now, -1, scope.longest_delay + 1}):
+            yield [replace(structure, delays=(*before, delay, *after))]
+
+
+def other_starts(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    for start in scope.starts:
+        if start is not fit.structure.start and (start is not Start.LATE or any(fit.structure.delays)):
+            yield [replace(fit.structure, start=start)]
+
+
+def other_feedthrough(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    """A direct term can stand in for the last sample of a dead time, and the reverse."""
+    structure = fit.structure
+    other, step = replace(structure, feedthrough=not structure.feedthrough), 1 - 2 * structure.feedthrough
+    moved = tuple(int(delay) for delay in np.clip(np.add(structure.delays, step), 0, scope.longest_delay))
+    for delays in sorted({structure.delays, moved}):
+        # Under a prompt controller, a direct term with no dead time would learn the controller's inverse.
+        if scope.feedthrough or structure.feedthrough:
+            yield [replace(other, delays=delays)]
+
+
+def other_noise(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    """For each output in turn: white noise, noise that forgets, or a drift."""
+    structure = fit.structure
+    for output, (pole, zero) in enumerate(structure.noise.T if scope.noise else ()):
+        zero = zero if pole > zero + 0.01 else _USUAL_ZERO
+        kinds = [(0.0, 0.0), (_SLOW_POLE, min(zero, _USUAL_ZERO)), (1.0, zero)]
+        del kinds[int(pole > 0) + int(pole == 1)]
+        for kind in kinds:
+            noise = structure.noise.copy()
+            noise[:, output] = kind
+            yield [replace(structure, noise=noise)]
+
+
+def shrunk(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    """A mode less, and a lag for a resonance."""
+    poles = fit.structure.poles
+    yield [fit.structure.replacing(mode) for mode in range(len(poles))]
+    yield [fit.structure.replacing(mode, abs(pole)) for mode, pole in enumerate(poles) if pole.imag]
+
+
+def reshaped(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    """An integrator for a slow lag and the reverse, a resonance for a lag, and two lags for a damped pair."""
+    swap, slow = fit.structure.replacing, 1 / max(fit.experiment.data.lengths)
+    modes = list(enumerate(fit.structure.poles))
+    lags = [(mode, pole.real) for mode, pole in modes if not pole.imag and pole.real > 0]
+    yield [swap(mode, 1 - slow if pole == 1 else 1) for mode, pole in lags if pole > 1 - 10 * slow]
+    yield [swap(mode, pole ** (1.5 - 0.5j)) for mode, pole in lags if pole < 1]
+    damped = [(mode, abs(pole)) for mode, pole in modes if 0 < np.angle(pole) < -np.log(abs(pole)) and pole.imag]
+    yield [swap(mode, radius**0.5, radius**2) for mode, radius in damped]
+
+
+ALL: tuple[Move, ...] = (grown, delayed, other_starts, other_feedthrough, other_noise, shrunk, reshaped)
