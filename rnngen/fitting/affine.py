@@ -1,7 +1,7 @@
 """Lets linear theory serve any spec whose first stage is a free linear system, whatever it calls its parts.
 
 A system is the matrix M of [next state; output] = M [state; input; 1]. Probing the network's step tells
-whether its weights can express every such M, and which weights express a given one.
+whether each entry of M is a weight of its own, and which.
 """
 
 from dataclasses import dataclass
@@ -10,141 +10,117 @@ import numpy as np
 
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
+from rnngen.runtime.weights import free_weights, per_weight, stages
 from rnngen.spec.targets import outputs_read_targets
 
-_MOST_ENTRIES = 1000
+_MOST_ENTRIES = 10_000
 _TOLERANCE = 1e-4
+# A first state is fitted to this many samples.
+_HEAD = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class AffineForm:
-    """M's entries are `origin + slopes @ w[free]`.
+    """M is `origin + slopes * w[weights]`, entry by entry.
 
     A predictor keeps past targets in its state, which no weight can move: its M can only be read.
     """
 
     n_state: int
-    free: Array
+    weights: Array
     origin: Array
     slopes: Array
-    inverse: Array
-    writable: bool = True
+    writable: bool
 
     def read(self, w: Array) -> Array:
-        return np.asarray(self.origin + (self.slopes @ w[self.free]).reshape(self.origin.shape))
+        return np.asarray(self.origin + self.slopes * w[self.weights])
 
     def write(self, w: Array, system: Array) -> Array:
         written = w.copy()
-        written[self.free] = self.inverse @ (system - self.origin).ravel()
+        written[self.weights] = (system - self.origin) / self.slopes
         return written
 
+    def pulled_back(self, by_entry: Array, size: int) -> Array:
+        """A gradient by the entries of M, as one by `size` weights."""
+        return np.bincount(self.weights.ravel(), (by_entry * self.slopes).ravel(), size)
 
-def affine_form(network: Network, w: Array, free: Array) -> AffineForm | None:
-    """`free` holds the positions of the weights that may change; the others keep their values in w."""
-    n, width = network.n_state, network.n_state + network.n_inputs
-    entries = (n + network.n_outputs) * (width + 1)
-    fed = outputs_read_targets(network.spec)
-    if not n or not len(free) or max(entries, len(free)) > _MOST_ENTRIES or (len(free) < entries and not fed):
+
+def affine_form(network: Network) -> AffineForm | None:
+    """Of the first stage, with the later ones at their initial values."""
+    spec, n, width = network.spec, network.n_state, network.n_state + network.n_inputs
+    free = np.flatnonzero(free_weights(spec) & (per_weight(spec, "stage") == stages(spec)[0]))
+    entries, fed = (n + network.n_outputs) * (width + 1), outputs_read_targets(spec)
+    bounded = np.isfinite([per_weight(spec, side)[free] for side in ("lower", "upper")]).any()
+    if spec.physical or bounded or not n or not len(free) <= entries <= _MOST_ENTRIES:
         return None
+    if not len(free) or (len(free) < entries and not fed):
+        return None
+    w, random = network.init(0).astype(float), np.random.default_rng(0)
+    no_targets = np.zeros((1, network.n_outputs)) if fed else None
 
-    def step(values: Array, point: Array) -> Array:
-        weights = w.copy()
-        weights[free] = values
-        output, state = network.simulate(weights, point[None, n:], point[:n], True, y=no_targets)
+    def step(values: Array | float, point: Array) -> Array:
+        w[free] = values
+        output, state = network.simulate(w, point[None, n:], point[:n], True, y=no_targets)
         return np.concatenate([state, output[0]], dtype=np.float64)
 
-    def system(values: Array) -> Array:
+    def system(values: Array | float) -> Array:
         constant = step(values, np.zeros(width))
         return np.column_stack([*(step(values, point) - constant for point in np.eye(width)), constant])
 
-    def explains(matrix: Array, values: Array) -> bool:
-        point = random.normal(0, 3, width)
-        return np.allclose(step(values, point), matrix @ np.append(point, 1), _TOLERANCE, _TOLERANCE)
-
-    random, no_targets = np.random.default_rng(0), np.zeros((1, network.n_outputs)) if fed else None
-    values = random.normal(size=len(free))
     with np.errstate(all="ignore"):
-        if not explains(system(values), values):
-            return None
-        origin = system(np.zeros(len(free)))
-        slopes = np.column_stack([(system(unit) - origin).ravel() for unit in np.eye(len(free))])
-    if not np.isfinite(slopes).all():
-        return None
-    form = AffineForm(n, free, origin, slopes, np.linalg.pinv(slopes), writable=not fed)
-    if fed:
-        return form if explains(origin + (slopes @ values).reshape(origin.shape), values) else None
-    wanted = random.normal(size=origin.shape)
-    return form if explains(wanted, form.write(w, wanted)[free]) else None
+        origin = system(0.0)
+        slopes = system(1.0) - origin
+        slopes[np.abs(slopes) < _TOLERANCE] = 0
+        # With each weight at its own number, an entry shows whose it is.
+        numbers = np.nan_to_num((system(np.arange(len(free))) - origin) / slopes).round().clip(0, len(free) - 1)
+        writable = not fed and bool(slopes.all()) and len(np.unique(numbers)) == entries
+        form = AffineForm(n, free[numbers.astype(int)], origin, slopes, writable)
+        point = random.normal(0, 3, width)
+        stepped = step(random.normal(size=len(free)), point)
+        agrees = np.allclose(stepped, form.read(w) @ np.append(point, 1), _TOLERANCE, _TOLERANCE * width)
+    return form if agrees and (writable or fed) else None
 
 
-def whitened(system: Array, states: Array, first: Array) -> tuple[Array, Array]:
-    """The system and its initial states, in coordinates where `states` have zero mean and unit covariance."""
+def whitened(system: Array, states: Array) -> Array:
+    """The system in coordinates where `states` have zero mean and unit covariance."""
+    system, states = standardised_states(system, states)
     n, mean = states.shape[1], states.mean(axis=0)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(states.T, bias=True)))
-    spreads = np.sqrt(np.maximum(variances, 1e-12 * variances.max())) if variances.max() > 0 else np.ones(n)
+    basis = axes * np.sqrt(np.maximum(variances, 1e-6))
     result = system.copy()
     result[:, -1] += system[:, :n] @ mean
     result[:n, -1] -= mean
-    result[:, :n] = result[:, :n] @ (axes * spreads)
-    result[:n] = (axes / spreads).T @ result[:n]
-    return result, (first - mean) @ (axes / spreads)
+    result[:, :n] = result[:, :n] @ basis
+    result[:n] = np.linalg.solve(basis, result[:n])
+    return result
 
 
-def stabilised(transition: Array, radius: float) -> Array:
-    """With the poles beyond `radius` drawn back to it."""
-    poles, modes = np.linalg.eig(transition)
-    sizes = np.abs(poles)
-    if sizes.max() <= radius:
-        return transition
-    drawn = poles * np.minimum(1, radius / np.maximum(sizes, 1e-300))
-    return np.asarray(((modes * drawn) @ np.linalg.pinv(modes)).real)
+def standardised_states(system: Array, states: Array) -> tuple[Array, Array]:
+    """The system and its states, with each state scaled to unit variance, so that modes stay apart."""
+    n, units = states.shape[1], np.where(np.ptp(states, axis=0) > 0, states.std(axis=0), 1.0)
+    result = system.copy()
+    result[:, :n] *= units
+    result[:n] /= units[:, None]
+    return result, states / units
 
 
-def subspace_systems(u: list[Array], y: list[Array], n: int, horizon: int) -> tuple[Array, Array] | None:
-    """Two systems whose state is the part of the past that best predicts the future. None if data is short.
-
-    The first is regressed on that state, which a short horizon biases. The second has only A and C, from
-    the way that the predicted future shifts by one sample (as in PO-MOESP).
-    """
-    nu, ny = u[0].shape[1], y[0].shape[1]
-    span = 2 * horizon + 1
-    stride = 1 + sum(map(len, y)) // 3000
-    cuts = [
-        np.lib.stride_tricks.sliding_window_view(np.hstack(pair), span, axis=0)[::stride].transpose(0, 2, 1)
-        for pair in zip(u, y, strict=True)
-        if len(pair[0]) >= span
-    ]
-    cuts = [cut[~np.isnan(cut).any(axis=(1, 2))] for cut in cuts]
-    count = sum(map(len, cuts))
-    if count < 2 * horizon * (2 * nu + ny) or horizon * min(ny, nu + ny) < n or horizon * (nu + ny) > 400:
-        return None
-    windows = np.concatenate(cuts)
-    past, next_past = (windows[:, shift : shift + horizon].reshape(count, -1) for shift in (0, 1))
-    future = windows[:, horizon:-1]
-    given = np.column_stack([future[..., :nu].reshape(count, -1), np.ones(count)])
-    both = np.hstack([past, future[..., nu:].reshape(count, -1)])
-    innovations, unexplained = np.hsplit(both - given @ regress(given, both), [past.shape[1]])
-    gain = regress(innovations, unexplained)
-    futures = np.linalg.svd(innovations @ gain, full_matrices=False)[2][:n].T
-    to_state = gain @ futures
-    to_state /= np.maximum((past @ to_state).std(axis=0), 1e-12)
-    now = np.column_stack([past @ to_state, future[:, 0, :nu], np.ones(count)])
-    system = regress(now, np.hstack([next_past @ to_state, future[:, 0, nu:]])).T
-    shifted = np.zeros(system.shape)
-    shifted[:n, :n], shifted[n:, :n] = regress(futures[:-ny], futures[ny:]), futures[:ny]
-    for each in (system, shifted):
-        each[:n, :n] = stabilised(each[:n, :n], 1 - 0.1 / max(map(len, y)))
-    return system, shifted
+def one_sample_later(system: Array, n: int) -> Array:
+    """The same plant for an input that is delayed by one more sample. It must have no feedthrough."""
+    result = system.copy()
+    result[n:] = system[n:, :n] @ system[:n]
+    result[n:, -1] += system[n:, -1]
+    return result
 
 
-def lag_system(n: int, nu: int, ny: int, slowest: float) -> Array:
-    """First-order lags with time constants from `slowest` samples down: a start for oversampled plants."""
-    rates = 1 - np.exp(-1 / np.geomspace(slowest, max(slowest / 100, 1), n))
-    system = np.zeros((n + ny, n + nu + 1))
-    system[:n, :n] = np.diag(1 - rates)
-    system[:n, n:-1] = rates[:, None] * np.cos(np.outer(np.arange(n), np.arange(nu)))
-    system[n:, :n] = 0.1
-    return system
+def first_state(system: Array, n: int, errors: Array) -> Array:
+    """The likeliest initial state of a whitened system, given its errors from the zero state; NaN if missing."""
+    seen, power = system[None, n:, :n], system[:n, :n]
+    while len(seen) < min(len(errors), _HEAD):
+        seen, power = np.concatenate([seen, seen @ power]), power @ power
+    known = np.isfinite(errors := errors[: len(seen)])
+    rows = seen[: len(errors)][known]
+    noise = np.mean((errors[known] - rows @ regress(rows, errors[known])) ** 2) if known.any() else 1.0
+    return np.asarray(-np.linalg.solve(rows.T @ rows + (noise + 1e-12) * np.eye(n), rows.T @ errors[known]))
 
 
 def regress(regressors: Array, responses: Array) -> Array:

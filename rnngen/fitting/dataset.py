@@ -51,6 +51,27 @@ class Dataset:
         return replace(self, u=u, y=y)
 
 
+def standard_scaling(values: Array) -> Scaling:
+    """To zero mean and unit variance, whatever the units."""
+    size = np.nanmax(np.abs(values), axis=0, initial=0)
+    size[size == 0] = 1
+    spread = np.nanstd(values / size, axis=0)
+    return Scaling(size * np.nanmean(values / size, axis=0), size * np.where(spread > 1e-14, spread, 1.0))
+
+
+def standardised(data: Dataset) -> tuple[Dataset, Scaling, Scaling]:
+    inputs, outputs = standard_scaling(data.u), standard_scaling(np.where(data.weight > 0, data.y, np.nan))
+    return replace(data, u=inputs.to_inner(data.u), y=outputs.to_inner(data.y)), inputs, outputs
+
+
+def predictor_columns(data: Dataset) -> list[int]:
+    """The inputs that are their own outputs, one sample late, in any units."""
+    first = data.records[0]
+    pairs = (np.array([u[1:], y[:-1]]) for u, y in zip(data.u[first].T, data.y[first].T, strict=False))
+    with np.errstate(all="ignore"):
+        return [n for n, pair in enumerate(pairs) if pair.shape[1] > 2 and np.corrcoef(pair)[0, 1] > 1 - 1e-14]
+
+
 def correlation_span(signal: Array) -> float:
     """How many samples count as one. With all its power in one part in m of the spectrum, it is m."""
     spectrum = (np.abs(np.fft.rfft(signal[:_MOST_SPECTRUM_STEPS], axis=0)) ** 2).sum(axis=1)
@@ -72,6 +93,8 @@ class Measurements:
     sample_time: float | None = None
     timed: Record | None = None  # one that shows the data's own sample time
     stamps_declined: bool = False
+    audio: bool = False
+    rows: list[Array | None] | None = None  # for each record: its samples' rows in their source
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -175,6 +198,8 @@ def _from_records(records: list[Record], weight: Any) -> Measurements:
         input_names=records[0].input_names,
         output_names=records[0].output_names,
         timed=common_rate(records),
+        audio=all(record.audio for record in records),
+        rows=[record.rows for record in records],
     )
 
 

@@ -102,11 +102,13 @@ def descend(
 
     settings: dict[str, Any] = {}
     if plan.method == "lm":
-        settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": "diagonal"}
+        settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": "diagonal" if spec.physical else "identity"}
     elif plan.method == "adam":
         seed = plan.options.seed + len(point.history)
         settings = {"rate": phase.rate, "steps": steps_per_sweep(len(loss.data.y)), "seed": seed}
     later = np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights, bool))
+    # A drift is measured from where the first record starts.
+    later[spec.n_weights :][plan.plant.n_state : spec.n_state] = True
     result = minimize(
         objective,
         point.x,

@@ -1,35 +1,29 @@
 """`fit`, which trains a model on measurements.
 
-It scales the data, plans, runs the starts, chooses among their candidates, and trains those on everything.
+It reads, screens and scales the data, and leaves the course of the fit to `policy`.
 """
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from rnngen.errors import DataError, OptionError, ReportedWarning, warn
+from rnngen.errors import OptionError, ReportedWarning, warn
 from rnngen.fitting.dataset import Measurements, in_order, read_measurements
-from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.networks import networks_for, sample_time_for
-from rnngen.fitting.order import state_size, with_enough_states
-from rnngen.fitting.plan import FitPlan, Options, checked_options, make_plans
-from rnngen.fitting.refit import prior_of, refit, with_states
+from rnngen.fitting.networks import networks_for, own_delays, sample_time_for, state_size, without_delays
+from rnngen.fitting.plan import Options, checked_options
+from rnngen.fitting.policy import Fitting
+from rnngen.fitting.result import Origin, finished_model
 from rnngen.fitting.runner import task_runner
-from rnngen.fitting.scaling import balanced, choose_scalings
-from rnngen.fitting.search import Search, SearchResult
-from rnngen.fitting.uncertainty import standard_errors
-from rnngen.model import Model, Training
+from rnngen.fitting.scaling import balanced, choose_scalings, judges_by_difference
+from rnngen.fitting.survey import outliers
+from rnngen.model import Model
+from rnngen.model.delays import undelayed
 from rnngen.optim import options as checks
-from rnngen.runtime.arrays import Array
-from rnngen.sampling.rates import same_rate, time_option
-
-# Shares of the time limit at which the search ends, if it saw part or all of the data, and training ends.
-_SEARCH_ON_PART, _SEARCH_ON_ALL, _TRAINING = 0.5, 0.8, 0.96
-_MOST_STANDARD_ERRORS = 2000
+from rnngen.optim.blas import one_thread
+from rnngen.sampling.rates import time_option
 
 
 def fit(
@@ -102,127 +96,20 @@ def train(
     searched, networks = networks_for(spec, given, sizes, dtype)
     raw = [given.checked(network.spec) for network in networks][0]  # noqa: RUF015  (checks them all)
     given, raw = in_order(given, raw, networks[0].spec, earlier)
+    delays = earlier.delays if earlier else own_delays(networks[0].spec)
+    networks = [without_delays(network) for network in networks]
+    start = earlier and undelayed(earlier)
+    measures = judges_by_difference(networks[0].spec) and not given.audio
+    with np.errstate(all="ignore"), one_thread():
+        marked = outliers.error_codes(raw) if measures else np.zeros((len(raw.y), sum(given.widths)), bool)
+        clean = outliers.without(raw, marked)
     scalings = (
-        (earlier.input_scaling, earlier.output_scaling) if earlier else choose_scalings(networks[0], raw)
+        (earlier.input_scaling, earlier.output_scaling) if earlier else choose_scalings(networks[0], clean)
     )
-    scaled = balanced(networks[0].spec, raw.scaled(*scalings, networks[0].dtype))
-    plans = make_plans(networks, scaled, options, continued=earlier is not None)
-    for plan in plans:
-        compile_kernels(plan.network, [plan.excerpt, scaled], plan.method, options.threads)
-
-    with task_runner(options.threads, options.time_limit, progress) as runner, np.errstate(all="ignore"):
-        excerpt_start = whole_start = None
-        if earlier is not None:
-            excerpt_start, whole_start = (
-                with_states(Loss(networks[0], part, 1), earlier.w, earlier.state, earlier.prior)
-                for part in (plans[0].excerpt, scaled)
-            )
-        search, scores = Search(scaled, excerpt_start, runner, executor), dict[FitPlan, float]()
-        share = _SEARCH_ON_ALL if plans[0].excerpt is scaled else _SEARCH_ON_PART
-        if not searched and (size := state_size(spec, sizes, networks[0].spec)):
-            plans[0], tried = with_enough_states(plans[0], size, search, share)
-            if len(tried) > 1:
-                searched, scores = [size], tried
-        if not (results := search.run(plans, share)):
-            raise DataError(
-                f"{networks[0].spec.name} gives no finite loss and gradient on this data from any start: "
-                "check its initial values, bounds and sample time, the penalties, "
-                "and any sqrt, log or division at zero"
-            )
-        scores = scores or {each.plan: each.selection.score for each in results if searched}
-        found = min(results, key=lambda each: each.selection.score)
-        cut_short = all(start[-1].phase == 0 for start in found.starts)
-        plan, runs, stress_test, selection = found if cut_short else _linear_fallback(found, search)
-        point, bounded = refit(
-            plan, scaled, stress_test, selection, whole_start, runner, runner.deadline_at(_TRAINING)
-        )
-
-        loss = Loss(plan.network, scaled, options.threads)
-        stage = plan.phases[selection.phase].stage
-        errors, warnings = _diagnosis(loss, point.x, stage, bounded, cut_short, given.input_names)
-        history, (squares, weights) = np.array(point.history).reshape(-1, 2), selection.held_squares
-        mean_square = np.average(loss.errors(point.x) ** 2, axis=0, weights=scaled.weight)
-        unit = np.abs(scalings[1].scale)
-        training = Training(
-            method=plan.method,
-            reason="interrupted" if runner.interrupt.is_set() else point.reason,
-            seed=options.seed,
-            seconds=runner.seconds,
-            starts=len(runs),
-            l2=point.l2,
-            l1=options.l1,
-            history=history[:, 0],
-            validation_history=history[:, 1],
-            rmse=np.sqrt(mean_square) * unit,
-            validation_rmse=np.sqrt(squares / weights) * unit if weights.any() else None,
-            standard_errors=errors,
-            warnings=tuple(warnings),
-            search=tuple(
-                ({name: each.network.spec.sizes[name] for name in searched}, score)
-                for each, score in scores.items()
-            ),
-        )
-        w, states = loss.parts(point.x)
-        return Model(
-            plan.network,
-            w,
-            input_scaling=scalings[0],
-            output_scaling=scalings[1],
-            input_names=earlier.input_names if earlier and not given.input_names else given.input_names,
-            output_names=earlier.output_names if earlier and not given.output_names else given.output_names,
-            sample_time=earlier.sample_time if earlier and not given.sample_time else given.sample_time,
-            time_step=_time_step(given, earlier),
-            state=states[0],
-            prior=prior_of(loss, point.x),
-            training=training,
-        )
-
-
-def _time_step(given: Measurements, earlier: Model | None) -> float | None:
-    """That of the time stamps, if the sample time is in another unit than theirs; 0 if they were declined."""
-    if given.stamps_declined:
-        return 0.0
-    step = given.timed.sample_time if given.timed else earlier and earlier.time_step
-    sample_time = given.sample_time or (earlier and earlier.sample_time)
-    return step if step and sample_time and not same_rate(step, sample_time) else None
-
-
-def _linear_fallback(found: SearchResult, search: Search) -> SearchResult:
-    """If the linear part is all there will be, it is searched for just as a linear fit would."""
-    plan, runner = found.plan, search.runner
-    if (
-        not plan.is_linear(plan.phases[found.selection.phase])
-        or plan.is_linear(plan.phases[-1])
-        or plan.method == "adam"
-    ):
-        return found
-    plan = plan.first_phase_only()
-    again = search.run([plan], _SEARCH_ON_ALL)
-    if again and monotonic() < runner.deadline_at(_SEARCH_ON_ALL) and not runner.interrupt.is_set():
-        return again[0]
-    return search.result_of(plan, [start[:1] for each in (*again, found) for start in each.starts])
-
-
-def _diagnosis(
-    loss: Loss, x: Array, stage: int, bounded: bool, cut_short: bool, names: Sequence[str] | None
-) -> tuple[Array | None, list[str]]:
-    """A physical model's standard errors, and the warnings for a fit that trained up to `stage`."""
-    spec = loss.network.spec
-    errors, warnings = (
-        standard_errors(loss, x) if spec.physical and len(x) <= _MOST_STANDARD_ERRORS else (None, [])
-    )
-    if not spec.physical and (still := np.flatnonzero(np.ptp(loss.data.u, axis=0) == 0)).size:
-        columns = ", ".join(names[i] if names else f"column {i}" for i in still.tolist())
-        warnings.append(
-            f"the input is constant in {columns}, so the model cannot know the effect of a change there"
-        )
-    if not bounded:
-        warnings.append("every model found grows without bound on new input: do not trust long simulations")
-    if left := ", ".join(p.name for p in spec.parameters if p.stage > stage and p.size and not p.fixed):
-        cause = (
-            f"the fit ended before it reached {left}"
-            if cut_short
-            else f"training {left} gave no reliable gain"
-        )
-        warnings.append(f"{cause}, so they keep their initial values")
-    return errors, warnings
+    scaled = balanced(networks[0].spec, clean.scaled(*scalings, networks[0].dtype))
+    size = None if searched else state_size(spec, sizes, networks[0].spec)
+    job = Fitting(networks, searched, size, scaled, delays, given.audio, options, start, executor)
+    with task_runner(options.threads, options.time_limit, progress) as runner, np.errstate(all="ignore"), one_thread():
+        outcome, found, spikes = job.run(runner)
+        marked[:, given.widths[0] :] |= spikes
+        return finished_model(outcome, found, Origin(given, raw, marked, scalings, earlier), options, runner)

@@ -81,3 +81,31 @@ def _sized(text: str, origin: str, sizes: dict[str, int], given: Measurements) -
         return spec
     # Left with no input, the spec could only repeat one trajectory. Its input becomes the series' past.
     return fed_with_targets(specs.parse(text, origin, sizes | {"nu": ny}, given.sample_time)) or spec
+
+
+def state_size(source: Any, sizes: Any, spec: Spec) -> str | None:
+    """The size that counts a built-in's states, unless the caller has set it. A file's sizes are its own."""
+    if not (isinstance(source, str) and source in specs.builtin_names()):
+        return None
+    unset = (name for name in spec.sizes if name not in ("nu", "ny", *(sizes or {})))
+    alike = (name for name in unset if spec.sizes[name] == spec.n_state)
+    return next((name for name in alike if _with_size(spec, name, spec.n_state + 1).n_state == spec.n_state + 1), None)
+
+
+def resized(network: Network, size: str, value: int) -> Network:
+    same = network.spec.sizes[size] == value
+    return network if same else Network(_with_size(network.spec, size, value), network.dtype)
+
+
+def own_delays(spec: Spec) -> tuple[int, ...] | None:
+    """The dead times that a spec sets, if it does. Zeros say that there are none to look for."""
+    return spec.delays if "delays" in Document(spec.source, spec.name).root else None
+
+
+def without_delays(network: Network) -> Network:
+    spec = specs.with_delays(network.spec, None)
+    return network if spec.source == network.spec.source else Network(spec, network.dtype)
+
+
+def _with_size(spec: Spec, size: str, value: int) -> Spec:
+    return specs.parse(spec.source, spec.name, {**spec.sizes, size: value}, spec.sample_time)

@@ -17,13 +17,14 @@ from rnngen.errors import OptionError
 from rnngen.fitting import splits
 from rnngen.fitting.affine import AffineForm, affine_form
 from rnngen.fitting.dataset import Dataset, correlation_span
+from rnngen.fitting.innovations import noise_outputs, with_noise_model
 from rnngen.fitting.loss import BATCH_SIZE, WARMUP, WINDOW, is_reservoir, steps_per_sweep
 from rnngen.optim import METHODS
 from rnngen.optim import options as checks
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.shards import thread_count
-from rnngen.runtime.weights import free_weights, per_weight
+from rnngen.runtime.weights import stages
 from rnngen.spec.model import Spec
 
 _STRONGEST, _WEAKEST = 64.0, 1 / 64
@@ -86,7 +87,9 @@ class PathStep:
 
 @dataclass(frozen=True, eq=False)
 class FitPlan:
-    network: Network
+    plant: Network
+    network: Network  # the plant, with its noise model if it has one
+    system: Array | None  # a linear start
     options: Options
     method: str
     phases: list[PathStep]
@@ -99,19 +102,16 @@ class FitPlan:
     last_method: str  # for the training on all the data
 
     def is_linear(self, phase: PathStep) -> bool:
-        return self.form is not None and phase.stage == _stages(self.network.spec)[0]
-
-    def first_phase_only(self) -> FitPlan:
-        """It costs little, so it gets the most starts."""
-        return replace(self, phases=self.phases[:1], starts=self.options.starts or _MOST_STARTS)
+        return self.form is not None and phase.stage == stages(self.network.spec)[0]
 
 
 def make_plans(
-    networks: Sequence[Network], data: Dataset, options: Options, continued: bool
+    plants: Sequence[Network], systems: Sequence[Array | None], data: Dataset, noise: Array | None, options: Options, continued: bool
 ) -> list[FitPlan]:
     """They share their excerpt and their folds, so that their validation errors compare."""
+    networks = [each if noise is None else Network(with_noise_model(each.spec, noise), each.dtype) for each in plants]
     specs, steps = [network.spec for network in networks], len(data.y)
-    forms = [_linear_form(network) for network in networks]
+    forms = [affine_form(plant) for plant in plants]
     methods = [
         options.method or _default_method(spec, form, data) for spec, form in zip(specs, forms, strict=True)
     ]
@@ -129,23 +129,9 @@ def make_plans(
         options = replace(options, validation=share if needed else 0.0)
     seconds = _search_seconds(options) / len(specs)
     return [
-        _plan(network, form, method, data, excerpt, options, seconds, continued)
-        for network, form, method in zip(networks, forms, methods, strict=True)
+        _plan(*each, data, excerpt, options, seconds, continued)
+        for each in zip(plants, networks, systems, forms, methods, strict=True)
     ]
-
-
-def resized(plan: FitPlan, network: Network, data: Dataset) -> FitPlan | None:
-    """The plan for a larger network on the same excerpt and folds, if its method still suits that."""
-    form, spec = _linear_form(network), network.spec
-    if form is None:
-        return None
-    if plan.method == "lm" and (
-        _default_method(spec, form, data) != "lm" or _size(spec, plan.excerpt) > _most_size(spec)
-    ):
-        return None
-    return _plan(
-        network, form, plan.method, data, plan.excerpt, plan.options, _search_seconds(plan.options), False
-    )
 
 
 def _search_seconds(options: Options) -> float:
@@ -153,7 +139,9 @@ def _search_seconds(options: Options) -> float:
 
 
 def _plan(
+    plant: Network,
     network: Network,
+    system: Array | None,
     form: AffineForm | None,
     method: str,
     data: Dataset,
@@ -170,21 +158,21 @@ def _plan(
             "leave the method to fit, or choose adam or lbfgs"
         )
     last_method = "lbfgs" if method == "lm" and not (options.method or _lm_takes_all(spec, data)) else method
-    stages, penalised = _stages(spec), _penalised(spec)
+    numbers, penalised = stages(spec), _penalised(spec)
 
     # Adam's first rates would shake trained weights apart.
     rates = (0.0,) if method != "adam" else _ADAM_RATES[3:] if continued else _ADAM_RATES
-    phases = [] if continued else [PathStep(stage, 1.0, rates[0]) for stage in stages[:-1]]
-    only_linear = form is not None and len(stages) == 1
+    phases = [] if continued else [PathStep(stage, 1.0, rates[0]) for stage in numbers[:-1]]
+    only_linear = form is not None and len(numbers) == 1
     stops_early = method == "adam" and np.count_nonzero(data.weight) > _PLENTY
     strengths = np.full(len(rates), _WEAKEST**2 if stops_early else 1.0)
     if options.l2 is None and options.validation and penalised.any() and not (only_linear or stops_early):
         # From random weights, the strongest penalties would only crush the network.
-        strongest = _STRONGEST if len(stages) > 1 or continued else _STRONGEST / 16
+        strongest = _STRONGEST if len(numbers) > 1 or continued else _STRONGEST / 16
         strengths = np.geomspace(strongest, _WEAKEST, round(np.log(strongest / _WEAKEST) / np.log(4)) + 1)
     schedule = np.interp(np.linspace(0, 1, len(strengths)), np.linspace(0, 1, len(rates)), rates)
     phases += [
-        PathStep(stages[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)
+        PathStep(numbers[-1], float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)
     ]
 
     cost = _seconds_per_iteration(network, method, excerpt)
@@ -205,19 +193,8 @@ def _plan(
     if method == "adam" and options.time_limit and starts == 1:
         iterations = last = _UNTIL_THE_LIMIT
     return FitPlan(
-        network, options, method, phases, form, penalised, excerpt, starts, iterations, last, last_method
+        plant, network, system, options, method, phases, form, penalised, excerpt, starts, iterations, last, last_method
     )
-
-
-def _stages(spec: Spec) -> list[int]:
-    return sorted({p.stage for p in spec.parameters if p.size and not p.fixed}) or [0]
-
-
-def _linear_form(network: Network) -> AffineForm | None:
-    spec = network.spec
-    first = np.flatnonzero(free_weights(spec) & (per_weight(spec, "stage") == _stages(spec)[0]))
-    bounded = np.isfinite([per_weight(spec, side)[first] for side in ("lower", "upper")]).any()
-    return None if spec.physical or bounded else affine_form(network, network.init(0).astype(float), first)
 
 
 def _penalised(spec: Spec) -> Array:
@@ -225,7 +202,9 @@ def _penalised(spec: Spec) -> Array:
     covered = [
         not p.fixed and (not spec.physical or (len(p.shape) == 2 and p.spread > 0)) for p in spec.parameters
     ]
-    return np.repeat(np.array(covered, bool), [p.size for p in spec.parameters])
+    mask = np.repeat(np.array(covered, bool), [p.size for p in spec.parameters])
+    mask[len(mask) - 2 * noise_outputs(spec) :] = False
+    return mask
 
 
 def _size(spec: Spec, data: Dataset) -> int:

@@ -91,8 +91,7 @@ class PoleBarrier:
             form, n = self._form, self._form.n_state
             poles, modes = np.linalg.eig(self._transition(x))
             pulls = 2 * poles.conj() / (self._squared_radii - np.abs(poles) ** 2)
-            by_entry, slopes = np.zeros((2, *form.origin.shape)), np.zeros((2, len(x)))
+            by_entry = np.zeros((2, *form.origin.shape))
             by_entry[:, :n, :n] = ((modes * pulls[:, None]) @ np.linalg.pinv(modes)).real.swapaxes(1, 2)
-            slopes[:, form.free] = by_entry.reshape(2, -1) @ form.slopes
-            self._last = x.tobytes(), slopes
+            self._last = x.tobytes(), np.array([form.pulled_back(each, len(x)) for each in by_entry])
         return self._last[1]

@@ -14,7 +14,7 @@ from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import FitPlan, PathStep
 from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.selection import ModelSelection, StressTest, ranking
-from rnngen.fitting.start import first_states
+from rnngen.fitting.start import first_states, linear_states
 from rnngen.fitting.uncertainty import residual_statistics
 from rnngen.model.initial_state import estimate_state
 from rnngen.runtime.arrays import Array
@@ -38,6 +38,7 @@ _LEAST_GAIN = 5e-4
 def refit(
     plan: FitPlan,
     data: Dataset,
+    whole: Dataset,
     stress_test: StressTest,
     selection: ModelSelection,
     warm_start: Array | None,
@@ -45,20 +46,23 @@ def refit(
     deadline: float,
 ) -> tuple[Iterate, bool]:
     """The best point, and whether it stays bounded on new input. A `warm_start` competes too."""
-    loss = Loss(plan.network, data, runner.threads)
-    count = _MOST_REFITTED if plan.excerpt is data else 1
+    loss, on_part = Loss(plan.network, data, runner.threads), plan.excerpt is not whole
+    count = 1 if on_part else _MOST_REFITTED
     phase, points = replace(plan.phases[selection.phase], rate=plan.phases[-1].rate), []
     ranked = selection.ranked
-    if plan.excerpt is not data:
+    if on_part:
         # The rest of the data will settle how a model extrapolates, but will not lift it from a poor minimum.
         lowest = min(candidate.error for candidate in ranked)
         ranked = sorted(ranked, key=lambda candidate: candidate.error - lowest > _POOR * abs(lowest))
     for candidate in ranked:
         point = candidate.point
-        if plan.excerpt is not data:
+        if on_part:
             prior = prior_of(Loss(plan.network, plan.excerpt, 1), point.x)
             w = point.x[: plan.network.n_weights]
-            point = replace(point, x=with_states(loss, w, prior.states.mean(axis=0), prior))
+            guesses = [with_states(loss, w, prior.states.mean(axis=0), prior)]
+            if plan.form and plan.form.writable:
+                guesses.append(linear_states(loss, w, plan.form.read(w), plan.form.n_state))
+            point = replace(point, x=min(guesses, key=partial(error_of, loss)))
         if error_of(loss, point.x) < inf:
             points.append(point)
         if len(points) == min(count, (len(selection.ranked) + 1) // 2):
@@ -75,7 +79,7 @@ def refit(
     unfinished = selection.phase == len(plan.phases) - 1 and not (
         overfitting and plan.options.validation and len(plan.phases) > 1
     )
-    to_the_end = plan.excerpt is not data or plan.is_linear(phase) or unfinished
+    to_the_end = on_part or plan.is_linear(phase) or unfinished
     if plan.last_method != plan.method:
         plan = replace(plan, method=plan.last_method, phase_iterations=_POLISHING_ITERATIONS)
 
@@ -91,10 +95,21 @@ def refit(
             point: response for point in group if (response := stress_test.response(point.x)) is not None
         }
         if bounded:
-            others = selection.responses if plan.excerpt is data else []
+            others = [] if on_part else selection.responses
             order = ranking([error_of(loss, point.x) for point in bounded], list(bounded.values()), others)
             return list(bounded)[order[0]], True
     return min(trained, key=lambda point: error_of(loss, point.x)), False
+
+
+def retrained(
+    plan: FitPlan, data: Dataset, selection: ModelSelection, point: Iterate, runner: TaskRunner, deadline: float
+) -> Iterate:
+    """One more round, for data that has changed a little."""
+    plan, limit = replace(plan, method=plan.last_method), plan.options.max_iter
+    phase = replace(plan.phases[selection.phase], rate=plan.phases[-1].rate)
+    budget = runner.budget(inf if limit is None else limit - len(point.history), deadline)
+    again = runner.run("training", [lambda threads: _train(plan, Loss(plan.network, data, threads), point, phase, False, budget)])
+    return replace(again[0], reason=point.reason)
 
 
 def prior_of(loss: Loss, x: Array) -> StatePrior:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rnngen.errors import DataError
-from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.dataset import Dataset, standard_scaling
 from rnngen.fitting.loss import is_reservoir
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
@@ -28,11 +28,11 @@ def choose_scalings(network: Network, data: Dataset) -> tuple[Scaling, Scaling]:
             )
         return Scaling.identity(network.n_inputs), Scaling.identity(network.n_outputs)
     y = np.where(data.weight > 0, data.y, np.nan)
-    inputs, outputs = _standard(data.u), _standard(y)
+    inputs, outputs = standard_scaling(data.u), standard_scaling(y)
     near_zero = all((np.abs(each.offset) < 0.1 * each.scale).all() for each in (inputs, outputs))
     if near_zero and _keeps_origin(network):
         inputs.offset[:] = outputs.offset[:] = 0
-    if _judges_by_difference(network.spec):
+    if judges_by_difference(network.spec):
         for column, reach in enumerate(_reach(network).T):
             _move_within(outputs, column, reach, np.nanmin(y[:, column]), np.nanmax(y[:, column]))
     else:
@@ -49,15 +49,8 @@ def balanced(spec: Spec, data: Dataset) -> Dataset:
     """Unscaled outputs in different units count equally once each is weighted by its own spread."""
     if not spec.physical or spec.losses:
         return data
-    spread = _standard(np.where(data.weight > 0, data.y, np.nan)).scale
+    spread = standard_scaling(np.where(data.weight > 0, data.y, np.nan)).scale
     return replace(data, weight=data.weight * (spread.max() / spread) ** 2)
-
-
-def _standard(values: Array) -> Scaling:
-    size = np.nanmax(np.abs(values), axis=0)
-    size[size == 0] = 1
-    spread = np.nanstd(values / size, axis=0)
-    return Scaling(size * np.nanmean(values / size, axis=0), size * np.where(spread > 1e-14, spread, 1.0))
 
 
 def _keeps_origin(network: Network) -> bool:
@@ -66,7 +59,7 @@ def _keeps_origin(network: Network) -> bool:
     return not network.simulate(w, np.zeros((_PROBE_STEPS, network.n_inputs))).any()
 
 
-def _judges_by_difference(spec: Spec) -> bool:
+def judges_by_difference(spec: Spec) -> bool:
     """A loss that uses a target in any other way, as cross-entropy does, needs it as it was given."""
 
     def is_target(node: Expr) -> bool:

@@ -4,7 +4,7 @@ Held-out samples resemble the training samples too much to reveal every bad mode
 runs on new input: one that blows up is dropped, and one that strays from the others is marked down.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -44,7 +44,8 @@ class StressTest:
     """New input for one network: some near the training input, some like it, and some harsher."""
 
     def __init__(self, plan: FitPlan, data: Dataset, firsts: list[Candidate]) -> None:
-        self._network = network = plan.network
+        self._network = network = plan.plant
+        self._first_state, data = plan.network.n_weights, replace(data, u=data.u[:, : network.n_inputs])
         steps = int(np.clip(3 * max(data.lengths), _SHORTEST_PROBE, _LONGEST_PROBE))
         random, mean = np.random.default_rng(plan.options.seed), data.u.mean(axis=0)
         usual, other = (splits.reshuffled(data.u, steps, random) for _ in range(2))
@@ -73,8 +74,7 @@ class StressTest:
         return Response(np.vstack(near), np.vstack([usual, _HARSH_SHARE**0.5 * harsh]))
 
     def _outputs(self, x: Array) -> list[Array]:
-        n = self._network.n_weights
-        w, state = x[:n], x[n : n + self._network.n_state]
+        w, state = x[: self._network.n_weights], x[self._first_state :][: self._network.n_state]
         return [self._network.simulate(w, u, state).astype(np.float64) for u in self._inputs]
 
 

@@ -67,6 +67,31 @@ def without_ends(data: Dataset) -> Dataset:
     return replace(data, weight=weight) if weight.any(axis=0).all() else data
 
 
+def around(data: Dataset, rows: Array, reach: int, most: int) -> list[slice]:
+    """Up to `most` cuts that hold some of these rows, and what lies within `reach` of them."""
+    cuts: list[slice] = []
+    for row in rows:
+        if len(cuts) < most and (not cuts or row >= cuts[-1].stop):
+            record = next(record for record in data.records if row < record.stop)
+            first = max(row - reach, record.start, cuts[-1].stop if cuts else 0)
+            cuts.append(slice(first, min(first + 2 * reach, record.stop)))
+    return cuts
+
+
+def padded(rows: Array, data: Dataset, whole: Dataset) -> Array:
+    """Rows that go with `data`, for the `whole` whose records end alike but begin earlier or later."""
+    parts = zip(data.split(rows), whole.lengths, strict=True)
+    return np.concatenate([np.pad(part[-n:], ((max(n - len(part), 0), 0), (0, 0))) for part, n in parts])
+
+
+def after_rest(data: Dataset, steps: int) -> Dataset:
+    """With each record's first input held for `steps` samples before it, which have no targets."""
+    rows = np.concatenate([np.r_[np.full(steps, record.start), record] for record in data.records])
+    real = np.concatenate([np.arange(-steps, length) >= 0 for length in data.lengths])[:, None]
+    lengths = [steps + length for length in data.lengths]
+    return Dataset(data.u[rows], np.where(real, data.y[rows], np.nan), data.weight[rows] * real, lengths)
+
+
 def blended(u: Array, random: np.random.Generator) -> Array:
     """New input close to u: it gains a little of itself from two other times, which adds no drift."""
     one, other = (

@@ -5,7 +5,6 @@ A start is a plain function of picklable arguments, so any executor can run it.
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from math import inf, nan
 from time import monotonic, time
 
@@ -14,21 +13,17 @@ import numpy as np
 from rnngen.errors import DataError
 from rnngen.fitting import affine, splits
 from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
+from rnngen.fitting.innovations import noise_outputs, plant_outputs, unaided
 from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.plan import FitPlan
 from rnngen.optim.blas import one_thread
-from rnngen.optim.objective import matrix_entries
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import centers, free_weights, per_weight
 
-_HORIZONS = (15, 6, 30, 10)
 # The penalty pulls a random weight towards this share of its first value.
 _ANCHOR = 0.3
 # Of the time and iterations left, for refining each first guess.
 _GUESS_SHARE = 0.2
-# A gap in the targets is short if it is at most this many times their usual spacing.
-_BRIDGED = 4
-_GAIN_DAMPING = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +65,14 @@ def run_start(
         )
         for index, phase in enumerate(plan.phases):
             if index and phase.stage > plan.phases[index - 1].stage:
-                point = _next_stage(plan, loss, point, index)
-            alone = len(plan.phases) == 1 or (index == 0 and not (plan.form and plan.form.writable))
-            iterations = plan.phase_iterations * (4 if alone else 1)
+                point = _next_stage(plan, point, index)
             share = min(2 / (len(plan.phases) - index + 1), 1)
-            point = descend(plan, loss, held, point, phase, iterations, budget, share)
+            if index or plan.system is None or len(plan.phases) == 1:
+                iterations = plan.phase_iterations * (1 if index else 4)
+                point = descend(plan, loss, held, point, phase, iterations, budget, share)
+            elif plan.network is not plan.plant:
+                # The survey's plant stands, but its states must suit the innovations.
+                point = descend(plan, loss, held, point, replace(phase, stage=-1), 3, budget, share)
             candidates.append(_candidate(index, point, loss, held))
             if budget.exhausted or _overfits(candidates):
                 break
@@ -88,14 +86,17 @@ def first_states(loss: Loss, w: Array) -> Array:
     if not spec.physical:
         return np.append(w, states)
     firsts = np.nan_to_num([y[np.isnan(y).argmin(axis=0), range(y.shape[1])] for y in data.split(data.y)])
-    outputs = dict(zip(spec.outputs, np.hsplit(firsts, np.cumsum(list(spec.outputs.values()))), strict=False))
+    widths = plant_outputs(spec)
+    outputs = dict(zip(widths, np.hsplit(firsts, np.cumsum(list(widths.values()))), strict=False))
     guesses = []
     for hidden in (0.0, firsts.mean(axis=1, keepdims=True), 1.0):
         parts = [
             np.tile(outputs.get(m.label, hidden + np.zeros((len(firsts), m.size))), m.depth)
             for m in spec.memories
         ]
-        guesses.append(np.append(w, np.hstack([states[:, :0], *parts])))
+        guess = np.hstack([states[:, :0], *parts])
+        guess[:, spec.n_state - noise_outputs(spec) :] = 0
+        guesses.append(np.append(w, guess))
     return min(guesses, key=lambda x: _checked_value(loss, x))
 
 
@@ -115,6 +116,7 @@ def _first_point(
         guesses = (
             moving & (per_weight(spec, "spread") == 0) & (per_weight(spec, "stage") <= plan.phases[0].stage)
         )
+        guesses[plan.plant.n_weights :] = False
         w *= np.exp(guesses * random.normal(0, 0.6, len(w)))
         w = np.clip(w, per_weight(spec, "lower"), per_weight(spec, "upper"))
     for _ in range(8):
@@ -128,9 +130,8 @@ def _first_point(
     center = center + _ANCHOR * (w - center)
     point, phase = Iterate(x, center), plan.phases[0]
 
-    if plan.form is not None and plan.form.writable:
-        center[plan.form.free] = 0
-        return _linear_point(plan, plan.form, loss, point, number, budget)
+    if plan.form is not None and plan.system is not None:
+        return _linear_point(plan, plan.form, plan.system, loss, point)
     if spec.physical and number % 2:
         # Over a short horizon, a wrong frequency or an unstable guess is still a small error.
         for horizon in (1 / 64, 1 / 16, 1 / 4):
@@ -144,84 +145,27 @@ def _first_point(
     return point
 
 
-def _linear_point(
-    plan: FitPlan, form: affine.AffineForm, loss: Loss, point: Iterate, number: int, budget: TrainingBudget
-) -> Iterate:
-    """The better of a subspace estimate and another kind of guess, both refined. Each start has its own."""
-    network, w = plan.network, loss.parts(point.x)[0]
-
-    def holding(system: Array) -> Array:
-        return first_states(loss, form.write(w, system))
-
-    estimates: list[Array] = []
-    with suppress(np.linalg.LinAlgError):
-        if systems := _subspace_systems(loss, number):
-            estimates.append(holding(systems[0]))
-            if plan.method == "lm":
-                estimates.append(_with_best_gains(form, loss, holding(systems[1])))
-    guesses = sorted(estimates, key=partial(error_of, loss))[:1]
-    if number % 3 == 1:
-        guesses.append(holding(form.read(w)))
-    else:
-        slowest = max(loss.data.lengths) ** np.random.default_rng([plan.options.seed, number]).uniform(0.3, 1)
-        guesses.append(holding(affine.lag_system(form.n_state, network.n_inputs, network.n_outputs, slowest)))
-    tried, iterations = [], 2 * plan.phase_iterations
-    for x in guesses:
-        with suppress(DataError, np.linalg.LinAlgError):
-            guess = replace(point, x=_whitened(form, loss, x))
-            tried.append(descend(plan, loss, None, guess, plan.phases[0], iterations, budget, _GUESS_SHARE))
-    best = min(tried, key=lambda each: error_of(loss, each.x), default=point)
-    return replace(best, x=_whitened(form, loss, best.x), resume={})
+def _linear_point(plan: FitPlan, form: affine.AffineForm, system: Array, loss: Loss, point: Iterate) -> Iterate:
+    """The survey's plant, from the states that suit each record."""
+    w, n = form.write(loss.parts(point.x)[0], system), form.n_state
+    center = np.where(per_weight(plan.network.spec, "stage") > plan.phases[0].stage, point.center, w)
+    return Iterate(linear_states(loss, w, system, n), center, trained=True)
 
 
-def _with_best_gains(form: affine.AffineForm, loss: Loss, x: Array) -> Array:
-    """Given A and C, the outputs are linear in the rest of the system and the initial states: one solve."""
-    n = loss.network.n_weights
-    gains = np.indices(form.origin.shape)[1].ravel() >= form.n_state
-    moves = np.zeros((len(x), gains.sum() + len(x) - n))
-    moves[form.free, : gains.sum()], moves[n:, gains.sum() :] = form.inverse[:, gains], np.eye(len(x) - n)
-    matrix = loss.normal_matrix(x)
-    covered = moves[matrix_entries(loss, matrix, len(x))]
-    curvature = covered.T @ matrix @ covered
-    curvature += np.diag(_GAIN_DAMPING * curvature.diagonal() + 1e-30)
-    return np.asarray(x - moves @ np.linalg.solve(curvature, moves.T @ loss.value_and_grad(x)[1]))
+def linear_states(loss: Loss, w: Array, system: Array, n: int) -> Array:
+    """The weights, then the initial states that would suit their linear part."""
+    spec, states = loss.network.spec, np.zeros((len(loss.data.lengths), loss.network.n_state))
+    free_run = Loss(loss.network, unaided(spec, loss.data), loss.threads)
+    errors = np.where(loss.data.weight > 0, free_run.errors(np.append(w, states)), nan)
+    states[:, :n] = [affine.first_state(system, n, part) for part in loss.data.split(errors)]
+    return np.append(w, states)
 
 
-def _subspace_systems(loss: Loss, number: int) -> tuple[Array, Array] | None:
-    data, n = loss.data, loss.network.n_state
-    nu, ny = data.u.shape[1], data.y.shape[1]
-    steps = np.arange(len(data.y))
-    y = np.full(data.y.shape, nan)
-    for column, weight in enumerate(data.weight.T):
-        # A short gap is bridged. Across a held-out block, a line would pass for the plant's response.
-        if len(known := steps[weight > 0]):
-            gaps = np.diff(known, prepend=-1, append=len(steps))
-            bridged = steps[
-                (weight > 0) | (gaps[np.searchsorted(known, steps)] <= _BRIDGED * np.median(gaps))
-            ]
-            y[bridged, column] = np.interp(bridged, known, data.y[known, column])
-    horizon = min(n + _HORIZONS[number % len(_HORIZONS)], max(len(steps) // (8 * (nu + ny)), n))
-    horizon = min(horizon, max(max(data.lengths) // 4, n))
-    return affine.subspace_systems(data.split(data.u), data.split(y), n, horizon)
-
-
-def _whitened(form: affine.AffineForm, loss: Loss, x: Array) -> Array:
-    w, firsts = loss.parts(x)
-    states = loss.typical_states(x, 128)
-    if not form.writable or not np.isfinite(states).all() or len(states) <= form.n_state:
-        return x
-    system, firsts = affine.whitened(form.read(w), states, firsts)
-    moved = np.append(form.write(w, system), firsts)
-    before = loss.value(x)
-    return moved if loss.value(moved) <= 1.01 * before + 1e-9 else x
-
-
-def _next_stage(plan: FitPlan, loss: Loss, point: Iterate, index: int) -> Iterate:
+def _next_stage(plan: FitPlan, point: Iterate, index: int) -> Iterate:
     """What the earlier stages found becomes the centre of their weights' penalty."""
     spec = plan.network.spec
-    x = _whitened(plan.form, loss, point.x) if plan.form is not None and index == 1 else point.x
     done = per_weight(spec, "stage") < plan.phases[index].stage
-    return replace(point, x=x, center=np.where(done, x[: spec.n_weights], point.center), noise=0.0, resume={})
+    return replace(point, center=np.where(done, point.x[: spec.n_weights], point.center), noise=0.0, resume={})
 
 
 def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None) -> Candidate:
@@ -232,7 +176,8 @@ def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None) -> Can
     both = np.average(
         [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
     )
-    squares = np.array([(weight * held.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
+    free_run = held if (data := unaided(held.network.spec, held.data)) is held.data else Loss(held.network, data, 1)
+    squares = np.array([(weight * free_run.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
     return Candidate(phase, point, error, float(np.sign(both) * np.sqrt(abs(both))), validation, squares)
 
 

@@ -23,8 +23,11 @@ def residual_statistics(errors: Array, weight: Array, lag: int = 1) -> tuple[Arr
     return np.sqrt(energy / weight.sum(axis=0)), (now * before).sum(axis=0) / np.where(shared > 0, shared, 1)
 
 
-def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
-    """Gauss-Newton errors, widened for residuals that are correlated in time. A fixed weight's is zero."""
+def standard_errors(loss: Loss, x: Array, count: int) -> tuple[Array, list[str]]:
+    """Gauss-Newton errors, widened for residuals that are correlated in time. A fixed weight's is zero.
+
+    They are for the first `count` weights, since a noise model's follow those of the plant.
+    """
     spec, data = loss.network.spec, loss.data
     free = np.flatnonzero(~np.broadcast_to(False if loss.fixed is None else loss.fixed.astype(bool), x.shape))
     rms, correlation = residual_statistics(loss.errors(x), data.weight)
@@ -36,7 +39,7 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
     errors = np.zeros(len(x))
     if not np.isfinite([information, scatter]).all():
         errors[free] = np.inf
-        return errors[: spec.n_weights], ["there are no standard errors: the derivatives are not finite"]
+        return errors[:count], ["there are no standard errors: the derivatives are not finite"]
 
     units = np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), 1))
     eigenvalues, directions = np.linalg.eigh(information / np.outer(units, units))
@@ -57,10 +60,10 @@ def standard_errors(loss: Loss, x: Array) -> tuple[Array, list[str]]:
         ),
         (collinear, "the data can hardly tell apart {}: others make up for a change in each"),
     )
-    warnings = [text.format(names) for chosen, text in findings if (names := _names(spec, free[chosen]))]
-    return errors[: spec.n_weights], warnings
+    warnings = [text.format(names) for chosen, text in findings if (names := _names(spec, free[chosen & (free < count)]))]
+    return errors[:count], warnings
 
 
 def _names(spec: Spec, positions: Array) -> str:
-    names = list(dict.fromkeys(per_weight(spec, "name")[positions[positions < spec.n_weights]]))
+    names = list(dict.fromkeys(per_weight(spec, "name")[positions]))
     return ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)

@@ -10,7 +10,6 @@ from rnngen.model import Model
 from rnngen.report.set_aside import without_set_aside
 from rnngen.spec import Spec, load
 
-_STARTS = 4
 _MOST_STATES = 12
 
 
@@ -21,8 +20,7 @@ def linear_model(
     if _is_baseline(model.spec):
         return None
     states = model.spec.sizes.get("nx", 0)
-    starts = _STARTS if time_limit is None else None
-    options = checked_options(Options(None, 0, time_limit, None, 0.0, starts, None, None, threads))
+    options = checked_options(Options(None, 0, time_limit, None, 0.0, None, None, None, threads))
     given = read_measurements(None, None, without_set_aside(model, records), None, None, None, None)
     # Unlike `fit`, this raises no warnings, which would pass for the model's own.
     return train("linear", given, options, {"nx": min(states, _MOST_STATES)} if states else None)

@@ -26,3 +26,8 @@ def centers(spec: Spec) -> Array:
 def per_parameter(spec: Spec, flat: Array) -> list[Array]:
     """Each parameter's flat part of a vector, as a view."""
     return np.split(flat, np.cumsum([p.size for p in spec.parameters], dtype=int))[:-1]
+
+
+def stages(spec: Spec) -> list[int]:
+    """Those that have something to train, in order."""
+    return sorted({p.stage for p in spec.parameters if p.size and not p.fixed}) or [0]

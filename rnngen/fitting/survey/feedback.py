@@ -15,7 +15,7 @@ from rnngen.runtime.arrays import Array
 
 _LAGS, _SAMPLES_PER_WEIGHT, _MOST_ROWS = 6, 10, 4000
 # The log likelihood by which feedback must win, beyond what its weights gain by chance.
-_CLEAR = 10.0
+_CLEAR, _LEAST_GAIN = 10.0, 0.002
 
 
 class Feedback(NamedTuple):
@@ -37,7 +37,7 @@ def feedback_in(data: Dataset) -> Feedback:
     alone, following = _misfit(past_u, u), _misfit(past, u)
     direct = min(alone, following) + _misfit(np.hstack([past, u]), y)
     controlled = _misfit(np.hstack([past, y]), u) + _misfit(past, y)
-    return Feedback(direct - controlled > _CLEAR + nu * ny, alone - following > _CLEAR + nu * ny * lags / 2)
+    return Feedback(direct - controlled > _CLEAR + nu * ny * len(u) * _LEAST_GAIN, alone - following > _CLEAR + nu * ny * lags / 2)
 
 
 def _misfit(regressors: Array, responses: Array) -> float:

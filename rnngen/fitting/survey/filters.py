@@ -13,14 +13,13 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.runtime.arrays import Array
 
 
-def shifted(data: Dataset, delays: Sequence[int], late: bool = False) -> Dataset:
-    """With each input delayed, and held beyond its ends. `late` drops the samples before all have arrived."""
-    if not any(delays):
+def shifted(data: Dataset, delays: Sequence[int], skipped: int = 0) -> Dataset:
+    """With each input delayed, and held beyond its ends. Each record loses its first `skipped` samples."""
+    if not (any(delays) or skipped):
         return data
     kept, sources = [], []
     for record in data.records:
-        skipped = min(max(*delays, 0), record.stop - record.start - 1) if late else 0
-        kept.append(rows := np.arange(record.start + skipped, record.stop))
+        kept.append(rows := np.arange(min(record.start + skipped, record.stop - 1), record.stop))
         sources.append(np.clip(rows[:, None] - delays, record.start, record.stop - 1))
     rows, u = np.concatenate(kept), np.take_along_axis(data.u, np.concatenate(sources), 0)
     return Dataset(u, data.y[rows], data.weight[rows], [len(each) for each in kept])

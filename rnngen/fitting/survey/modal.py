@@ -80,7 +80,7 @@ class Experiment:
     """The data as one choice of dead times and start sees it."""
 
     def __init__(self, data: Dataset, delays: tuple[int, ...], start: Start) -> None:
-        self.whole, self.data = data, shifted(data, delays, late=start is Start.LATE)
+        self.whole, self.data = data, shifted(data, delays, max(delays) if start is Start.LATE else 0)
         u, records = self.data.u, self.data.records
         self.origin = u[0] if start is Start.REST else u.mean(axis=0)
         self.inputs = np.ascontiguousarray((u - self.origin).T)
@@ -151,10 +151,13 @@ class ModalFit:
 
     @cached_property
     def input_gains(self) -> list[Array]:
+        return self.by_mode(self.gains)
+
+    def by_mode(self, flat: Array) -> list[Array]:
         """For each mode, its gain from each of its drives."""
         gains, at = [], 0
         for z in self._responses:
-            parts = self.gains[at : (at := at + len(z) * (1 + np.iscomplexobj(z)))]
+            parts = flat[at : (at := at + len(z) * (1 + np.iscomplexobj(z)))]
             gains.append(parts[: len(z)] + 1j * parts[len(z) :] if np.iscomplexobj(z) else parts)
         return gains
 
@@ -164,10 +167,13 @@ class ModalFit:
 
     @cached_property
     def direct(self) -> Array:
+        return self.direct_in(self.gains)
+
+    def direct_in(self, flat: Array) -> Array:
         """(ny, nu + 1): the feedthrough, then the level."""
         width = len(self.experiment.inputs)
         direct, used = np.zeros((len(self.spread), width + 1)), 1 + width * self.structure.feedthrough
-        direct[:, -used:] = [self.gains[columns[self._shared :][:used]] for columns in self._columns]
+        direct[:, -used:] = [flat[columns[self._shared :][:used]] for columns in self._columns]
         return direct
 
     @cached_property

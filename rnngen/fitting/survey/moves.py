@@ -5,6 +5,7 @@ A move gives lists of alternatives. Of each list, only the one that fits best as
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Scope:
 
     most_order: int
     longest_delay: int
-    feedthrough: bool = True
+    feedthrough: bool = True  # under a prompt controller, it would learn the controller's inverse
     noise: bool = True
     starts: tuple[Start, ...] = tuple(Start)
 
@@ -54,14 +55,13 @@ def grown(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
         yield [] if integrates else [structure.adding(1 + 0j, lag[1])]
 
 
-def delayed(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+def delayed(column: int, fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
     structure = fit.structure
     poles = structure.poles if len(structure.poles) else _PROBE_LAGS
-    for column, now in enumerate(structure.delays if scope.longest_delay else ()):
-        best = int(delay_scores(fit, column, poles, structure.noise, scope.longest_delay).argmax())
-        before, after = structure.delays[:column], structure.delays[column + 1 :]
-        for delay in sorted({0, best, now - 1, now + 1} - {now, -1, scope.longest_delay + 1}):
-            yield [replace(structure, delays=(*before, delay, *after))]
+    best = int(delay_scores(fit, column, poles, structure.noise, scope.longest_delay).argmax())
+    before, now, after = structure.delays[:column], structure.delays[column], structure.delays[column + 1 :]
+    for delay in sorted({0, best, now - 1, now + 1} - {now, -1, scope.longest_delay + 1}):
+        yield [replace(structure, delays=(*before, delay, *after))]
 
 
 def other_starts(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
@@ -76,22 +76,19 @@ def other_feedthrough(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
     other, step = replace(structure, feedthrough=not structure.feedthrough), 1 - 2 * structure.feedthrough
     moved = tuple(int(delay) for delay in np.clip(np.add(structure.delays, step), 0, scope.longest_delay))
     for delays in sorted({structure.delays, moved}):
-        # Under a prompt controller, a direct term with no dead time would learn the controller's inverse.
-        if scope.feedthrough or structure.feedthrough:
-            yield [replace(other, delays=delays)]
+        yield [replace(other, delays=delays)]
 
 
-def other_noise(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
-    """For each output in turn: white noise, noise that forgets, or a drift."""
-    structure = fit.structure
-    for output, (pole, zero) in enumerate(structure.noise.T if scope.noise else ()):
-        zero = zero if pole > zero + 0.01 else _USUAL_ZERO
-        kinds = [(0.0, 0.0), (_SLOW_POLE, min(zero, _USUAL_ZERO)), (1.0, zero)]
-        del kinds[int(pole > 0) + int(pole == 1)]
-        for kind in kinds:
-            noise = structure.noise.copy()
-            noise[:, output] = kind
-            yield [replace(structure, noise=noise)]
+def other_noise(output: int, fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+    """White noise, noise that forgets, or a drift."""
+    pole, zero = fit.structure.noise[:, output]
+    zero = zero if pole > zero + 0.01 else _USUAL_ZERO
+    kinds = [(0.0, 0.0), (_SLOW_POLE, min(zero, _USUAL_ZERO)), (1.0, zero)]
+    del kinds[int(pole > 0) + int(pole == 1)]
+    for kind in kinds:
+        noise = fit.structure.noise.copy()
+        noise[:, output] = kind
+        yield [replace(fit.structure, noise=noise)]
 
 
 def shrunk(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
@@ -112,4 +109,11 @@ def reshaped(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
     yield [swap(mode, radius**0.5, radius**2) for mode, radius in damped]
 
 
-ALL: tuple[Move, ...] = (grown, delayed, other_starts, other_feedthrough, other_noise, shrunk, reshaped)
+def of_delays(scope: Scope, inputs: int) -> list[Move]:
+    return [partial(delayed, column) for column in range(inputs if scope.longest_delay else 0)]
+
+
+def every_move(scope: Scope, inputs: int, outputs: int) -> list[Move]:
+    noises = [partial(other_noise, output) for output in range(outputs * scope.noise)]
+    direct = [other_feedthrough] * scope.feedthrough
+    return [grown, *of_delays(scope, inputs), other_starts, *direct, *noises, shrunk, reshaped]

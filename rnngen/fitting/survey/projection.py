@@ -16,7 +16,7 @@ def refined(fit: ModalFit, enough: float, goal: float = np.inf) -> ModalFit:
     """After Levenberg-Marquardt steps. They end when one gains under `enough` in log likelihood, or so little
     that the misfit will not reach `goal`.
     """
-    start, objective = _packed(fit.structure), _Projected(fit)
+    start, objective = packed(fit.structure), _Projected(fit)
     if not (len(start) and np.isfinite(fit.misfit)):
         return fit
     misfits = [fit.misfit]
@@ -35,12 +35,12 @@ class _Projected:
     """The least value over the gains, as a function of the packed structure."""
 
     def __init__(self, fit: ModalFit) -> None:
-        self._first, self._recent = fit, [(_packed(fit.structure).tobytes(), fit)]
+        self._first, self._recent = fit, [(packed(fit.structure).tobytes(), fit)]
 
     def at(self, x: Array) -> ModalFit:
         first, key = self._first, x.tobytes()
         if (fit := dict(self._recent).get(key)) is None:
-            fit = ModalFit(first.experiment, _unpacked(first.structure, x), first.spread)
+            fit = ModalFit(first.experiment, unpacked(first.structure, x), first.spread)
             self._recent = [min(self._recent, key=lambda each: each[1].value), (key, fit)]
         return fit
 
@@ -58,7 +58,7 @@ class _Projected:
         return np.asarray(reduced + np.diag(1e-10 * matrix.diagonal()[n:]))
 
 
-def _packed(structure: Structure) -> Array:
+def packed(structure: Structure) -> Array:
     """Radii and angles, then the shapes if there are several outputs, then the noise's poles and zeros."""
     values: list[float] = []
     for pole in structure.poles:
@@ -71,7 +71,7 @@ def _packed(structure: Structure) -> Array:
     return np.array(values)
 
 
-def _unpacked(like: Structure, x: Array) -> Structure:
+def unpacked(like: Structure, x: Array) -> Structure:
     take = iter(x.tolist()).__next__
     poles = [take() * np.exp(1j * take()) if p.imag else 1 if p == 1 else take() for p in like.poles]
     shapes, noise = like.shapes, like.noise.copy()

@@ -16,6 +16,7 @@ from rnngen.fitting.survey.projection import refined
 
 # More samples than this would make ever smaller effects significant, which cost time and change nothing.
 _MOST_EVIDENCE = 4000
+_MOST_ROUNDS = 3
 TRACE = False
 
 
@@ -26,7 +27,6 @@ class Stepwise:
         self._experiment = lru_cache(8)(partial(Experiment, data))
         self._data, self.scope, self._late = data, scope, late
         self._count = int(np.count_nonzero(data.weight))
-        self.cut_short = False
 
     def first(self) -> ModalFit:
         """One mode, at the best of a few proposals for the dead times."""
@@ -39,28 +39,31 @@ class Stepwise:
         return min((self._improved(fit, moves.grown) or fit for fit in fits), key=partial(self.cost, span=1.0))
 
     def search(self, fit: ModalFit) -> ModalFit:
-        idle = 0
-        while True:
-            for move in moves.ALL:
-                idle += 1
-                while not self._out_of_time() and (better := self._improved(fit, move)):
-                    fit, idle = better, 1
-                    # Left wrong, a dead time would be imitated by more and more modes.
-                    if move is moves.grown and len(fit.structure.poles) <= 3:
-                        fit = self._improved(fit, moves.delayed) or fit
-                if idle >= len(moves.ALL):
-                    return fit
+        """Takes the moves in turn, each for as long as it gains, until none does."""
+        nu, idle = self._data.u.shape[1], 0
+        cycle = moves.every_move(self.scope, nu, self._data.y.shape[1])
+        for move in cycle * _MOST_ROUNDS:
+            idle += 1
+            while not self._late() and (better := self._improved(fit, move)):
+                fit, idle = better, 1
+                # Left wrong, a dead time would be imitated by more and more modes.
+                if move is moves.grown and len(fit.structure.poles) <= 3:
+                    for other in moves.of_delays(self.scope, nu):
+                        fit = self._improved(fit, other) or fit
+            if idle >= len(cycle):
+                break
+        return fit
 
     def fitted(self, structure: Structure, like: ModalFit | None = None) -> ModalFit:
         spread = np.sqrt(like.variance) if like else np.ones(self._data.y.shape[1])
         return ModalFit(self._experiment(structure.delays, structure.start), structure, spread)
 
-    def refined(self, structure: Structure, like: ModalFit, to_beat: bool = False) -> ModalFit:
+    def refined(self, structure: Structure, like: ModalFit, to_beat: bool = False, closely: bool = False) -> ModalFit:
         fit = self.fitted(structure, like)
         span = min(like.span, fit.span)
         goal = like.misfit + self._price(like, span) - self._price(fit, span) if to_beat else np.inf
         with suppress(DataError, np.linalg.LinAlgError):
-            fit = refined(fit, self._dilution(span) / 2, goal)
+            fit = refined(fit, 0.01 if closely else self._dilution(span) / 2, goal)
         return fit
 
     def cost(self, fit: ModalFit, span: float) -> float:
@@ -86,14 +89,10 @@ class Stepwise:
             trial = self.refined(allowed[0], fit, to_beat=True)
             span, (poles, zeros) = min(fit.span, trial.span), trial.structure.noise
             gain = self.cost(fit, span) - self.cost(trial, span)
-            if TRACE: print(f"  {move.__name__:18} {gain:10.1f}", describe(trial))
+            if TRACE: print(f"  {getattr(move,'func',move).__name__:18} {gain:10.1f}", describe(trial))
             if gain > most and (poles >= zeros).all():
                 best, most = trial, gain
         return best
-
-    def _out_of_time(self) -> bool:
-        self.cut_short = self.cut_short or self._late()
-        return self.cut_short
 
 
 def describe(fit):

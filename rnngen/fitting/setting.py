@@ -1,0 +1,88 @@
+"""Turns the survey's findings into the setting that one spec is trained in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rnngen.fitting import splits
+from rnngen.fitting.dataset import Dataset, standardised
+from rnngen.fitting.survey.filters import shifted
+from rnngen.fitting.survey.findings import Survey, survey
+from rnngen.fitting.survey.latency import latency
+from rnngen.fitting.survey.modal import Start
+from rnngen.fitting.survey.moves import Scope
+from rnngen.runtime.arrays import Array
+from rnngen.runtime.network import Network
+from rnngen.runtime.weights import free_weights
+from rnngen.spec.targets import outputs_read_targets
+
+# A plant is at rest once its input has been held for this many of its longest time constant.
+_SETTLING = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    delays: tuple[int, ...]
+    skipped: int = 0  # the first samples of each record, which unknown earlier inputs reach
+    rest: int = 0  # samples for which the first input is held before each record
+    noise: Array | None = None  # the noise model's first poles and zeros, if training is on the innovations
+    guarded: bool = False  # the delays hold one more sample, so that no weight can make a feedthrough
+
+    def applied(self, data: Dataset) -> Dataset:
+        data = shifted(data, self.delays, self.skipped)
+        return splits.after_rest(data, self.rest) if self.rest else data
+
+
+def surveyed(
+    network: Network, data: Dataset, order: int, delays: tuple[int, ...] | None, audio: bool, late: Callable[[], bool]
+) -> tuple[Setting, Survey | None]:
+    """`order` is the most states that a linear first stage can take, or 0. `delays` are the caller's."""
+    nu = data.u.shape[1]
+    if audio and delays is None and nu:
+        delays = (latency(data) or 0,) * nu
+    known = Setting(delays or (0,) * nu, max((0, *(delays or ()))))
+    if audio and not order:
+        return known, None
+    data = known.applied(replace(data, y=np.where(data.weight > 0, data.y, np.nan)))
+    noise = not (audio or outputs_read_targets(network.spec) or network.spec.losses)
+    scope = Scope(order or _MOST_ORDER, 0 if delays else len(data.y), noise=noise)
+    if (found := survey(data if order else standardised(data)[0], scope, late)) is None:
+        return known, None
+    structure = found.fit.structure
+    skipped = max(structure.delays) if structure.start is Start.LATE else 0
+    return Setting(delays or structure.delays, known.skipped + skipped), found
+
+
+def for_training(setting: Setting, found: Survey | None, network: Network, keeps_delays: bool) -> Setting:
+    """The setting for a spec that can do more, or less, than the survey's linear model."""
+    if found is None:
+        return setting
+    plant, structure = found.plant, found.fit.structure
+    coloured = bool(structure.coloured.any())
+    if structure.start is Start.REST and plant.explains and (found.rest_decides or (coloured and not network.spec.physical)):
+        slowest = -1 / np.log(np.abs(structure.poles[structure.poles != 1]).max(initial=0.5))
+        setting = replace(setting, rest=int(min(_SETTLING * slowest, max(found.fit.experiment.data.lengths))) + 1)
+    if coloured:
+        setting = replace(setting, noise=structure.noise)
+    if keeps_delays or not (any(setting.delays) or found.prompt_feedback):
+        return setting
+    own, onsets = _response_times(network, max(setting.delays) + 1), np.add(setting.delays, not structure.feedthrough)
+    guarded = found.prompt_feedback and not own.all() and not network.spec.physical
+    delays = np.maximum(onsets - own, 0) if guarded else np.minimum(np.maximum(onsets - own, 0), setting.delays)
+    return replace(setting, delays=tuple(delays.tolist()), guarded=guarded)
+
+
+def _response_times(network: Network, steps: int) -> Array:
+    """For each input, the samples that the spec itself takes to respond, up to `steps`."""
+    random, w = np.random.default_rng(0), network.init(0)
+    w = w + free_weights(network.spec) * random.uniform(0.001, 0.01, len(w))
+    u, state = random.uniform(0.1, 1, (steps, network.n_inputs)), random.uniform(0.1, 1, network.n_state)
+    before = network.simulate(w, u, state)
+    changes = ((network.simulate(w, u + unit, state) != before).any(axis=1) for unit in np.eye(network.n_inputs))
+    return np.array([int(np.append(changed, True).argmax()) for changed in changes])
+
+
+_MOST_ORDER = 12

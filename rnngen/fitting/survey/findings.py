@@ -1,0 +1,77 @@
+"""The survey itself: what the data says that any spec's training should know."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rnngen.fitting import splits
+from rnngen.fitting.dataset import Dataset, correlation_span, predictor_columns
+from rnngen.fitting.survey import outliers
+from rnngen.fitting.survey.feedback import Feedback, feedback_in
+from rnngen.fitting.survey.gains import gain_doubts
+from rnngen.fitting.survey.modal import ModalFit, Start
+from rnngen.fitting.survey.moves import Scope
+from rnngen.fitting.survey.plant import LinearPlant, linear_plant
+from rnngen.fitting.survey.stepwise import Stepwise
+from rnngen.runtime.arrays import Array
+
+# The survey reads about this many targets, or this many of the outputs' correlation spans if that is more.
+_TARGETS, _LEAST_STEPS, _SPANS, _MOST_STEPS = 8000, 4000, 30, 250_000
+MOST_RECORDS, _FEWEST_TARGETS = 8, 16
+_LONGEST_DELAY = 10_000
+# A gain is undecided if its standard error is this share of it.
+UNDECIDED = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    plant: LinearPlant
+    prompt_feedback: bool
+    spikes: Array | None  # a mask over y, if the survey saw all of it
+    rest_decides: bool  # the gain is known only because the plant starts at rest
+
+    @property
+    def fit(self) -> ModalFit:
+        return self.plant.fit
+
+
+def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | None:
+    """`data` is standardised. With no inputs or next to no targets, there is nothing to find."""
+    part = _excerpt(data)
+    if not data.u.shape[1] or np.count_nonzero(part.weight, axis=0).min() < _FEWEST_TARGETS:
+        return None
+    longest = min(scope.longest_delay, max(part.lengths) // 4, _LONGEST_DELAY)
+    scope = replace(scope, longest_delay=longest)
+    if predictor_columns(data):
+        scope = replace(scope, longest_delay=0, noise=False)
+    feedback = feedback_in(part) if scope.noise else Feedback()
+    plant = linear_plant(part, scope, feedback, late)
+    if (spikes := spikes_under(plant.fit)).any():
+        part = outliers.without(part, np.hstack([np.zeros(part.u.shape, bool), spikes]))
+        plant = linear_plant(part, scope, feedback, late)
+    fit, rest_decides = plant.fit, False
+    if fit.structure.start is Start.REST and plant.explains:
+        free = Stepwise(part, scope).fitted(replace(fit.structure, start=Start.FREE), fit)
+        rest_decides = bool(((gain_doubts(free) > UNDECIDED) & (gain_doubts(fit) < UNDECIDED)).any())
+    return Survey(plant, feedback.prompt, spikes if part.lengths == data.lengths else None, rest_decides)
+
+
+def spikes_under(fit: ModalFit) -> Array:
+    """A mask over all of the fit's y, though a late start may have dropped some."""
+    whole, data = fit.experiment.whole, fit.experiment.data
+    return splits.padded(outliers.spikes(data, fit.errors), data, whole)
+
+
+def _excerpt(data: Dataset) -> Dataset:
+    ny, centred = data.y.shape[1], np.nan_to_num(data.y)
+    # The spectrum of a long record's beginning would miss a slow plant.
+    stride = 1 + len(centred) // _TARGETS
+    span = correlation_span(centred[::stride])
+    density = np.count_nonzero(data.weight) / data.weight.size
+    steps = max(_TARGETS / ny / density, _LEAST_STEPS, _SPANS * stride * (span - 1))
+    part = splits.excerpt(data, int(min(steps, _MOST_STEPS)) if len(centred) > 1.5 * steps else len(centred))
+    if len(part.lengths) > MOST_RECORDS:
+        longest = np.sort(np.argsort(part.lengths, kind="stable")[-MOST_RECORDS:])
+        part = splits.pieces(part, [part.records[number] for number in longest])
+    return part

@@ -1,0 +1,30 @@
+"""How well the data decide a linear plant's gains."""
+
+import numpy as np
+
+from rnngen.fitting.survey.modal import ModalFit, solved
+from rnngen.fitting.survey.projection import packed, unpacked
+from rnngen.runtime.arrays import Array
+
+
+def gain_doubts(fit: ModalFit) -> Array:
+    """(ny, nu): each gain's standard error, over the gain or, if that is small, over the output's own spread.
+
+    The gain is a step's response after the length of a record, which an integrator has too.
+    """
+    n, data, nu = len(fit.gains), fit.experiment.data, len(fit.experiment.inputs)
+
+    def gains(x: Array) -> Array:
+        structure, steps = unpacked(fit.structure, x[n:]), max(data.lengths)
+        sums = [steps if pole == 1 else (1 - pole**steps) / (1 - pole) for pole in structure.poles]
+        drives = np.reshape([gain[:nu] for gain in fit.by_mode(x[:n])], (len(sums), nu))
+        return np.asarray(((structure.shapes * sums) @ drives).real + fit.direct_in(x[:n])[:, :nu])
+
+    x, information = np.append(fit.gains, packed(fit.structure)), fit.information[0].copy()
+    information.flat[:: len(x) + 1] += 1e-12 * information.diagonal() + 1e-30
+    steps, values = np.minimum(1e-4 / np.sqrt(information.diagonal()), 1e-7), gains(x)
+    slopes = np.column_stack([(gains(x + move) - values).ravel() / move.sum() for move in np.diag(steps)])
+    variance = (slopes * solved(information, slopes.T).T).sum(axis=1) * fit.span
+    variance *= np.mean(fit.variance / fit.spread**2)
+    spreads = data.u.std(axis=0)
+    return np.asarray(np.sqrt(np.abs(variance)).reshape(values.shape) * spreads / np.maximum(np.abs(values) * spreads, 1))
