@@ -4,6 +4,7 @@ Held-out samples resemble the training samples too much to reveal every bad mode
 runs on new input: one that blows up is dropped, and one that strays from the others is marked down.
 """
 
+import os
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
@@ -114,32 +115,17 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
             ranked = [list(bounded)[i] for i in order]
             # A start that failed says nothing about the ones that are kept.
             held = np.sum([c.held_squares for c in ranked if c.error <= 3 * abs(ranked[0].error)], axis=0)
-            square = float(typical + _excess_variance(bounded))
-            if selections and plan.is_linear(plan.phases[selections[0].phase]):
-                square += _excess_nonlinearity(list(bounded.values()), selections[0])
+            square = float(typical + (_excess_variance(bounded) if os.environ.get('XV') else 0))
             selections.append(ModelSelection(phase, ranked, list(bounded.values()), errors, square, held))
     if not plan.options.validation:
         return selections[-1]
 
-    def penalised_error(selection: ModelSelection) -> float:
-        later = plan.phases[selection.phase].stage > plan.phases[0].stage
-        relaxations = len({(phase.stage, phase.strength) for phase in plan.phases[: selection.phase + 1]})
-        return selection.square + abs(selection.square) * (
-            _PHASE_MARGIN * relaxations + _STAGE_MARGIN * later
-        )
-
-    best = min(selections, key=penalised_error)
-
-    def within_standard_error(selection: ModelSelection) -> bool:
-        """Giving up a whole stage costs more than a little more penalty does, so it takes a closer result."""
-        same = plan.phases[selection.phase].stage == plan.phases[best.phase].stage
-        return bool(
-            selection.square
-            <= best.square * _standard_error_factor(selection.errors, best.errors) ** (1 if same else 0.5)
-        )
-
+    best = min(selections, key=lambda each: each.square)
+    if os.environ.get("T"): print([(s.phase, round(s.score,4), len(s.ranked), round(_standard_error_factor(s.errors, best.errors),3)) for s in selections])
     return next(
-        selection for selection in selections if selection is best or within_standard_error(selection)
+        each
+        for each in selections
+        if each is best or each.square <= best.square * _standard_error_factor(each.errors, best.errors)
     )
 
 
@@ -166,14 +152,6 @@ def _standard_error_factor(errors: Array, lower: Array) -> float:
     if len(errors) < 3 or min(errors.min(), lower.min()) <= 0:
         return 1.0
     return float(np.exp(np.log(errors / lower).std(ddof=1) / min(len(errors), _INDEPENDENT_STARTS) ** 0.5))
-
-
-def _excess_nonlinearity(responses: list[Response], linear: ModelSelection) -> float:
-    """How much further from the linear model the starts are on the near input than the data justify."""
-    gap = np.median([r.near for r in responses], axis=0) - np.median(
-        [r.near for r in linear.responses], axis=0
-    )
-    return max(float(np.mean(gap**2) - 4 * np.median([c.error**2 for c in linear.ranked])), 0.0)
 
 
 def _excess_variance(responses: dict[Candidate, Response]) -> float:

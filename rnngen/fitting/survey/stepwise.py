@@ -74,7 +74,9 @@ class Stepwise:
         dilution = self._dilution(span)
         independent = self._count / dilution
         crowding = independent / max(independent - fit.n_parameters - 1, 0.5)
-        return float(fit.n_parameters * dilution * np.log(max(independent, 8)) / 2 * crowding)
+        # A long dead time is the best of many that were tried.
+        delays = 2 * np.log1p(fit.structure.delays).sum()
+        return float(dilution * (fit.n_parameters * np.log(max(independent, 8)) / 2 * crowding + delays))
 
     def _dilution(self, span: float) -> float:
         return max(span, self._count / self._data.y.shape[1] / _MOST_EVIDENCE)
