@@ -72,6 +72,14 @@ def predictor_columns(data: Dataset) -> list[int]:
         return [n for n, pair in enumerate(pairs) if pair.shape[1] > 2 and np.corrcoef(pair)[0, 1] > 1 - 1e-14]
 
 
+def output_span(data: Dataset) -> float:
+    """The outputs' correlation span, from all over the data, since a long record's beginning may not show it."""
+    y = np.nan_to_num(data.y - np.nanmean(data.y, axis=0))
+    stride = 1 + len(y) // _MOST_SPECTRUM_STEPS
+    coarse = correlation_span(y[::stride])
+    return stride * coarse if coarse > 2 else correlation_span(y)
+
+
 def correlation_span(signal: Array) -> float:
     """How many samples count as one. With all its power in one part in m of the spectrum, it is m."""
     spectrum = (np.abs(np.fft.rfft(signal[:_MOST_SPECTRUM_STEPS], axis=0)) ** 2).sum(axis=1)

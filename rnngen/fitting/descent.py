@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rnngen.fitting.loss import Loss, steps_per_sweep
+from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import FitPlan, PathStep
 from rnngen.fitting.poles import PoleBarrier
 from rnngen.optim import Penalized, Progress, minimize
@@ -72,21 +72,20 @@ def descend(
     held: Loss | None,
     point: Iterate,
     phase: PathStep,
-    iterations: float,
     budget: TrainingBudget,
     share: float = 1.0,
     noise: float | None = None,
     goal: Loss | None = None,
 ) -> Iterate:
-    """Spends at most `iterations` and `share` of the budget. `goal` is minimised in place of `loss`."""
+    """Spends at most the phase's iterations and `share` of the budget. `goal` is minimised in place of `loss`."""
     if reason := budget.exhausted:
         return replace(point, reason=reason)
-    spec, loss, goal = plan.network.spec, loss.for_method(plan.method), goal and goal.for_method(plan.method)
+    spec = plan.network.spec
     noise = noise or _noise(plan, loss, point, phase)
     objective, l2 = _penalised(plan, loss, goal or loss, point, phase, noise)
     history = list(point.history)
     accepted: list[float] = []
-    patience = 8 if plan.method == "adam" else max(plan.phase_iterations // 4, 3)
+    patience = 8 if plan.method == "adam" else max(plan.phases[-1].iterations // 4, 3)
     level = _PHYSICAL_PLATEAU if spec.physical else _PLATEAU
 
     def after_iteration(progress: Progress) -> bool:
@@ -105,7 +104,7 @@ def descend(
         settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": "diagonal" if spec.physical else "identity"}
     elif plan.method == "adam":
         seed = plan.options.seed + len(point.history)
-        settings = {"rate": phase.rate, "steps": steps_per_sweep(len(loss.data.y)), "seed": seed}
+        settings = {"rate": phase.rate, "steps": loss.steps_per_sweep, "seed": seed}
     later = np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights, bool))
     # A drift is measured from where the first record starts.
     later[spec.n_weights :][plan.plant.n_state : spec.n_state] = True
@@ -113,7 +112,7 @@ def descend(
         objective,
         point.x,
         plan.method,
-        ceil(min(iterations, share * budget.iterations)),
+        ceil(min(phase.iterations, share * budget.iterations)),
         after_iteration,
         share * budget.seconds,
         fixed=later if later.any() else None,
@@ -127,6 +126,7 @@ def descend(
 def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep) -> float:
     """The variance of white noise that would hide as much as the present errors do."""
     square, span = loss.noise(point.x)
+    span = 1.0 if plan.plentiful else span
     if plan.network.spec.physical:
         return square * span if point.trained and square < inf else 0.0
     unit = loss.total_weight / np.count_nonzero(loss.data.weight)
@@ -157,7 +157,7 @@ def _penalised(
         # Among few independent samples, the barrier would outweigh the data.
         error = error_of(loss, point.x) if point.trained else 1.0
         weight = min(noise, _BARRIER_SHARE * loss.total_weight * error**2) or noise
-        barrier = PoleBarrier(objective, plan.form, weight, max(loss.data.lengths))
+        barrier = PoleBarrier(objective, plan.form, weight, max(plan.data.lengths))
         # A model that came unstable from elsewhere goes on as it is.
         objective = barrier if barrier.penalty(point.x) < inf else objective
     return objective, l2

@@ -13,7 +13,7 @@ import numpy as np
 from rnngen.errors import OptionError, ReportedWarning, warn
 from rnngen.fitting.dataset import Measurements, in_order, read_measurements
 from rnngen.fitting.networks import networks_for, own_delays, sample_time_for, state_size, without_delays
-from rnngen.fitting.plan import Options, checked_options
+from rnngen.fitting.options import Options, checked_options
 from rnngen.fitting.policy import Fitting
 from rnngen.fitting.result import Origin, finished_model
 from rnngen.fitting.runner import task_runner
@@ -51,6 +51,7 @@ def fit(
     starts: int | None = None,
     validation: float | None = None,
     max_iter: int | None = None,
+    window: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
     threads: int | None = None,
@@ -61,7 +62,7 @@ def fit(
     returns the best model so far. docs/fitting.md describes each option.
     """
     options = checked_options(
-        Options(method, seed, time_limit, l2, l1, starts, validation, max_iter, threads)
+        Options(method, seed, time_limit, l2, l1, starts, validation, max_iter, threads, window)
     )
     if executor is not None and not hasattr(executor, "submit"):
         raise OptionError(f"executor must be a concurrent.futures executor, not {executor!r}")

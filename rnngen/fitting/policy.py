@@ -12,7 +12,7 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.linear import can_finish, linear_outcome, linear_start
 from rnngen.fitting.networks import resized
 from rnngen.fitting.outcome import Outcome
-from rnngen.fitting.plan import Options
+from rnngen.fitting.options import Options
 from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.scaling import judges_by_difference
 from rnngen.fitting.setting import Setting, for_training, surveyed

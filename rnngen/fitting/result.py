@@ -8,8 +8,8 @@ from rnngen.fitting import remarks
 from rnngen.fitting.dataset import Dataset, Measurements
 from rnngen.fitting.disturbance import disturbance_in
 from rnngen.fitting.outcome import Outcome
-from rnngen.fitting.plan import Options
-from rnngen.fitting.refit import prior_of
+from rnngen.fitting.options import Options
+from rnngen.fitting.states import prior_of
 from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.survey import outliers
 from rnngen.fitting.survey.filters import shifted

@@ -6,7 +6,6 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset, standard_scaling
-from rnngen.fitting.loss import is_reservoir
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.weights import free_weights, per_weight
@@ -74,8 +73,8 @@ def judges_by_difference(spec: Spec) -> bool:
 def _reach(network: Network) -> Array:
     """Each output's lower and upper limit: where it stays put however large the random weights grow."""
     spec, random, start = network.spec, np.random.default_rng(0), network.init(0)
-    drawn = np.flatnonzero(free_weights(spec) | (not is_reservoir(spec)))
-    moves = (free_weights(spec) & (per_weight(spec, "spread") > 0))[drawn]
+    drawn = np.flatnonzero(free_weights(spec))
+    moves = per_weight(spec, "spread")[drawn] > 0
     lower, upper = (per_weight(spec, side)[drawn] for side in ("lower", "upper"))
 
     def extremes(size: float) -> Array:

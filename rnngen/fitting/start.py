@@ -13,9 +13,10 @@ import numpy as np
 from rnngen.errors import DataError
 from rnngen.fitting import affine, splits
 from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
-from rnngen.fitting.innovations import noise_outputs, plant_outputs, unaided
+from rnngen.fitting.innovations import unaided
 from rnngen.fitting.loss import Loss, compile_kernels
-from rnngen.fitting.plan import FitPlan
+from rnngen.fitting.plan import FitPlan, PathStep
+from rnngen.fitting.states import checked_value, first_states, with_linear_states
 from rnngen.optim.blas import one_thread
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import centers, free_weights, per_weight
@@ -23,7 +24,9 @@ from rnngen.runtime.weights import centers, free_weights, per_weight
 # The penalty pulls a random weight towards this share of its first value.
 _ANCHOR = 0.3
 # Of the time and iterations left, for refining each first guess.
-_GUESS_SHARE = 0.2
+_GUESS_SHARE = 0.1
+# Iterations on pieces between renewals of the penalties.
+_ROUND = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,7 @@ def run_remotely(
     plan: FitPlan, number: int, warm_start: Array | None, iterations: float, end: float
 ) -> list[Candidate] | None:
     """None if its turn comes after `end`, which is by the wall clock, since machines share no other."""
-    compile_kernels(plan.network, [plan.excerpt], plan.method, 1)
+    compile_kernels(plan.network, plan.kernel_data(), plan.method, 1)
     if (seconds := end - time()) <= 0:
         return None
     with one_thread():
@@ -51,8 +54,9 @@ def run_start(
     plan: FitPlan, number: int, warm_start: Array | None, budget: TrainingBudget, threads: int
 ) -> list[Candidate]:
     """`warm_start` is a point to continue from. There is no candidate if no finite start can be found."""
-    kept, withheld = splits.fold(plan.excerpt, plan.options.validation or 0.0, number)
-    loss = Loss(plan.network, kept, threads)
+    # Starts in a race are ranked by their held-out errors, so they share a fold.
+    kept, withheld = splits.fold(plan.data, plan.options.validation or 0.0, -1 if plan.plentiful else number)
+    loss = plan.loss(kept, threads)
     held = loss.reweighted(withheld.weight) if withheld else None
     random = np.random.default_rng([plan.options.seed, number])
     candidates: list[Candidate] = []
@@ -67,42 +71,34 @@ def run_start(
             if index and phase.stage > plan.phases[index - 1].stage:
                 point = _next_stage(plan, point, index)
             share = min(2 / (len(plan.phases) - index + 1), 1)
-            if index or plan.system is None or len(plan.phases) == 1:
-                iterations = plan.phase_iterations * (1 if index else 4)
-                point = descend(plan, loss, held, point, phase, iterations, budget, share)
-            elif plan.network is not plan.plant:
+            if not index and plan.system is not None and phase.stage < plan.phases[-1].stage:
                 # The survey's plant stands, but its states must suit the innovations.
-                point = descend(plan, loss, held, point, replace(phase, stage=-1), 3, budget, share)
+                if plan.network is not plan.plant:
+                    point = descend(plan, loss, held, point, replace(phase, stage=-1, iterations=3), budget, share)
+            elif phase.pieces:
+                point = on_pieces(plan, loss, point, phase, budget, share)
+            else:
+                longer = replace(phase, iterations=phase.iterations * (1 if index else 4))
+                point = descend(plan, loss, held, point, longer, budget, share)
             candidates.append(_candidate(index, point, loss, held))
             if budget.exhausted or _overfits(candidates):
                 break
     return [candidate for candidate in candidates if candidate.error < inf]
 
 
-def first_states(loss: Loss, w: Array) -> Array:
-    """A guess at each record's initial state. Zero may be far off, or even singular, in physical units."""
-    spec, data = loss.network.spec, loss.data
-    states = np.zeros((len(data.lengths), spec.n_state))
-    if not spec.physical:
-        return np.append(w, states)
-    firsts = np.nan_to_num([y[np.isnan(y).argmin(axis=0), range(y.shape[1])] for y in data.split(data.y)])
-    widths = plant_outputs(spec)
-    outputs = dict(zip(widths, np.hsplit(firsts, np.cumsum(list(widths.values()))), strict=False))
-    guesses = []
-    for hidden in (0.0, firsts.mean(axis=1, keepdims=True), 1.0):
-        parts = [
-            np.tile(outputs.get(m.label, hidden + np.zeros((len(firsts), m.size))), m.depth)
-            for m in spec.memories
-        ]
-        guess = np.hstack([states[:, :0], *parts])
-        guess[:, spec.n_state - noise_outputs(spec) :] = 0
-        guesses.append(np.append(w, guess))
-    return min(guesses, key=lambda x: _checked_value(loss, x))
-
-
-def _checked_value(loss: Loss, x: Array) -> float:
-    value, gradient = loss.value_and_grad(x)
-    return value if np.isfinite(value) and np.isfinite(gradient @ gradient) else inf
+def on_pieces(
+    plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, budget: TrainingBudget, share: float
+) -> Iterate:
+    """A phase on its pieces of the loss's data. The penalties follow the error down from round to round."""
+    assert phase.pieces
+    part, x = loss.pieces(point.x, *phase.pieces)
+    states, point = loss.parts(point.x)[1], replace(point, x=x)
+    deadline, rounds = monotonic() + share * budget.seconds, -(-phase.iterations // _ROUND)
+    for _ in range(rounds):
+        if monotonic() < deadline or not point.history:
+            point = descend(plan, part, None, point, replace(phase, iterations=_ROUND), budget)
+    x = np.append(part.parts(point.x)[0], states)
+    return replace(point, x=with_linear_states(loss, plan.form, x) if plan.form and plan.form.writable else x)
 
 
 def _first_point(
@@ -121,8 +117,8 @@ def _first_point(
         w = np.clip(w, per_weight(spec, "lower"), per_weight(spec, "upper"))
     for _ in range(8):
         x = first_states(loss, w)
-        # adam never takes the gradient of the whole.
-        value = loss.value(x) if plan.method == "adam" else _checked_value(loss, x)
+        # Neither adam nor a race takes the gradient of the whole.
+        value = loss.value(x) if plan.method == "adam" or plan.plentiful else checked_value(loss, x)
         if value < (inf if spec.physical else 1e3 * loss.total_weight):
             break
         w = np.where(moving, (w + center) / 2, w)
@@ -132,33 +128,23 @@ def _first_point(
 
     if plan.form is not None and plan.system is not None:
         return _linear_point(plan, plan.form, plan.system, loss, point)
-    if spec.physical and number % 2:
+    if spec.physical and number % 2 and not plan.plentiful:
         # Over a short horizon, a wrong frequency or an unstable guess is still a small error.
         for horizon in (1 / 64, 1 / 16, 1 / 4):
             short = Loss(plan.network, splits.beginnings(loss.data, horizon), loss.threads)
             if np.count_nonzero(short.data.weight) > 5 * len(x):
                 with suppress(DataError):
-                    trial = descend(
-                        plan, short, None, point, phase, plan.phase_iterations, budget, _GUESS_SHARE / 2
-                    )
-                    point = replace(trial, resume={}) if _checked_value(loss, trial.x) < inf else point
+                    trial = descend(plan, short, None, point, phase, budget, _GUESS_SHARE)
+                    point = replace(trial, resume={}) if checked_value(loss, trial.x) < inf else point
     return point
 
 
 def _linear_point(plan: FitPlan, form: affine.AffineForm, system: Array, loss: Loss, point: Iterate) -> Iterate:
     """The survey's plant, from the states that suit each record."""
-    w, n = form.write(loss.parts(point.x)[0], system), form.n_state
+    w, states = loss.parts(point.x)
+    w = form.write(w, system)
     center = np.where(per_weight(plan.network.spec, "stage") > plan.phases[0].stage, point.center, w)
-    return Iterate(linear_states(loss, w, system, n), center, trained=True)
-
-
-def linear_states(loss: Loss, w: Array, system: Array, n: int) -> Array:
-    """The weights, then the initial states that would suit their linear part."""
-    spec, states = loss.network.spec, np.zeros((len(loss.data.lengths), loss.network.n_state))
-    free_run = Loss(loss.network, unaided(spec, loss.data), loss.threads)
-    errors = np.where(loss.data.weight > 0, free_run.errors(np.append(w, states)), nan)
-    states[:, :n] = [affine.first_state(system, n, part) for part in loss.data.split(errors)]
-    return np.append(w, states)
+    return Iterate(with_linear_states(loss, form, np.append(w, states)), center, trained=True)
 
 
 def _next_stage(plan: FitPlan, point: Iterate, index: int) -> Iterate:

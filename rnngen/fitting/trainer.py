@@ -12,8 +12,10 @@ from rnngen.fitting.descent import Iterate
 from rnngen.fitting.innovations import noise_outputs, unaided, with_measurements
 from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.outcome import Outcome
-from rnngen.fitting.plan import FitPlan, Options, make_plans
-from rnngen.fitting.refit import refit, retrained, with_states
+from rnngen.fitting.plan import FitPlan, make_plans
+from rnngen.fitting.options import Options
+from rnngen.fitting.refit import refit, retrained
+from rnngen.fitting.states import with_states
 from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.search import Search
 from rnngen.fitting.setting import Setting
@@ -49,7 +51,7 @@ class Trainer:
             self._plans = make_plans(networks, systems, self._data, setting.noise, options, earlier is not None)
             try:
                 for plan in self._plans:
-                    compile_kernels(plan.network, [plan.excerpt, self._data], plan.method, options.threads)
+                    compile_kernels(plan.network, plan.kernel_data(), plan.method, options.threads)
             except BuildError:
                 # Ctrl-C at a terminal also reaches the compiler.
                 if not runner.interrupt.is_set():
@@ -58,8 +60,8 @@ class Trainer:
     def search(self, executor: Executor | None, share: float = 1.0) -> None:
         """Within `share` of the time that is for searching."""
         first = self._plans[0]
-        search = Search(self._data, self._warm_start(first, first.excerpt), self._runner, executor)
-        end = _SEARCH_ON_ALL if first.excerpt is self._data else _SEARCH_ON_PART
+        search = Search(self._data, self._warm_start(first, self._data), self._runner, executor)
+        end = _SEARCH_ON_PART if first.plentiful else _SEARCH_ON_ALL
         if not (results := search.run(self._plans, share * end)):
             raise DataError(
                 f"{first.plant.spec.name} gives no finite loss and gradient on this data from any start: "
@@ -86,12 +88,12 @@ class Trainer:
 
     def finish(self, under_feedback: bool, finds_spikes: bool) -> tuple[Outcome, Array]:
         """The outcome, and a mask of the spikes that it set aside among its targets."""
-        (plan, starts, stress_test, selection), runner, data = self.found, self._runner, self._data
+        (plan, starts, _, selection), runner, data = self.found, self._runner, self._data
         setting, deadline = self._setting, runner.deadline_at(_TRAINING)
         if setting.noise is not None and not (under_feedback or self._innovations_serve()):
             setting, data = replace(setting, noise=None), unaided(plan.network.spec, data)
         warm_start = self._warm_start(plan, data)
-        point, bounded = refit(plan, data, self._data, stress_test, selection, warm_start, runner, deadline)
+        point, bounded = refit(self.found, data, warm_start, runner, deadline)
         spikes = np.zeros(data.y.shape, bool)
         if finds_spikes:
             spikes = outliers.spikes(data, -Loss(plan.network, unaided(plan.network.spec, data), 1).errors(point.x))
@@ -99,7 +101,7 @@ class Trainer:
             data = replace(data, y=np.where(spikes, np.nan, data.y), weight=data.weight * ~spikes)
             if setting.noise is not None:
                 data = with_measurements(replace(data, u=data.u[:, : plan.plant.n_inputs]))
-            point = retrained(plan, data, selection, point, runner, deadline)
+            point = replace(retrained(self.found, data, [point], False, runner, deadline)[0], reason=point.reason)
         errors, warnings = None, []
         if plan.plant.spec.physical and len(point.x) <= _MOST_STANDARD_ERRORS:
             errors, warnings = standard_errors(Loss(plan.network, data, runner.threads), point.x, plan.plant.n_weights)
@@ -116,7 +118,7 @@ class Trainer:
         plan, x = self.found.plan, self.found.selection.ranked[0].point.x
         spans = (
             correlation_span(Loss(plan.network, part, 1).errors(x)[part.weight.all(axis=1)])
-            for part in (plan.excerpt, unaided(plan.network.spec, plan.excerpt))
+            for part in (plan.data, unaided(plan.network.spec, plan.data))
         )
         return next(spans) < WHITE < next(spans)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rnngen.data import Record
 from rnngen.fitting.dataset import read_measurements
 from rnngen.fitting.driver import train
-from rnngen.fitting.plan import Options, checked_options
+from rnngen.fitting.options import Options, checked_options
 from rnngen.model import Model
 from rnngen.report.set_aside import without_set_aside
 from rnngen.spec import Spec, load

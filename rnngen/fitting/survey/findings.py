@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rnngen.fitting import splits
-from rnngen.fitting.dataset import Dataset, correlation_span, predictor_columns
+from rnngen.fitting.dataset import Dataset, output_span, predictor_columns
 from rnngen.fitting.survey import outliers
 from rnngen.fitting.survey.feedback import Feedback, feedback_in
 from rnngen.fitting.survey.gains import gain_doubts
@@ -64,13 +64,9 @@ def spikes_under(fit: ModalFit) -> Array:
 
 
 def _excerpt(data: Dataset) -> Dataset:
-    ny, centred = data.y.shape[1], np.nan_to_num(data.y)
-    # The spectrum of a long record's beginning would miss a slow plant.
-    stride = 1 + len(centred) // _TARGETS
-    span = correlation_span(centred[::stride])
     density = np.count_nonzero(data.weight) / data.weight.size
-    steps = max(_TARGETS / ny / density, _LEAST_STEPS, _SPANS * stride * (span - 1))
-    part = splits.excerpt(data, int(min(steps, _MOST_STEPS)) if len(centred) > 1.5 * steps else len(centred))
+    steps = max(_TARGETS / data.y.shape[1] / density, _LEAST_STEPS, _SPANS * output_span(data))
+    part = splits.excerpt(data, int(min(steps, _MOST_STEPS)) if len(data.y) > 1.5 * steps else len(data.y))
     if len(part.lengths) > MOST_RECORDS:
         longest = np.sort(np.argsort(part.lengths, kind="stable")[-MOST_RECORDS:])
         part = splits.pieces(part, [part.records[number] for number in longest])
