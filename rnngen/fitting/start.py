@@ -71,14 +71,14 @@ def run_start(
             if index and phase.stage > plan.phases[index - 1].stage:
                 point = _next_stage(plan, point, index)
             share = min(2 / (len(plan.phases) - index + 1), 1)
-            if not index and plan.system is not None and phase.stage < plan.phases[-1].stage:
+            if not index and plan.system is not None and (plan.plentiful or plan.network is not plan.plant) and phase.stage < plan.phases[-1].stage:
                 # The survey's plant stands, but its states must suit the innovations.
                 if plan.network is not plan.plant:
                     point = descend(plan, loss, held, point, replace(phase, stage=-1, iterations=3), budget, share)
             elif phase.pieces:
                 point = on_pieces(plan, loss, point, phase, budget, share)
             else:
-                longer = replace(phase, iterations=phase.iterations * (1 if index else 4))
+                longer = replace(phase, iterations=phase.iterations * (1 if index or plan.system is not None else 4))
                 point = descend(plan, loss, held, point, longer, budget, share)
             candidates.append(_candidate(index, point, loss, held))
             if budget.exhausted or _overfits(candidates):

@@ -5,6 +5,7 @@ term from a controller that acts within the sample, but Laplace's can: a step of
 and not the output.
 """
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ def feedback_in(data: Dataset) -> Feedback:
     alone, following = _misfit(past_u, u), _misfit(past, u)
     direct = min(alone, following) + _misfit(np.hstack([past, u]), y)
     controlled = _misfit(np.hstack([past, y]), u) + _misfit(past, y)
+    if os.environ.get('FL'): print(len(u), 'prompt %.3f late %.3f'%((direct-controlled)/len(u),(alone-following)/len(u)),end=' | ')
     return Feedback(direct - controlled > _CLEAR + nu * ny * len(u) * _LEAST_GAIN, alone - following > _CLEAR + nu * ny * lags / 2)
 
 
@@ -48,5 +50,8 @@ def _misfit(regressors: Array, responses: Array) -> float:
         for _ in range(8):
             errors = np.abs(response - regressors @ regress(regressors * roots[:, None], response * roots))
             roots = np.maximum(errors, 0.01 * errors.mean() + 1e-12) ** -0.5
-        total += len(response) * float(np.log(errors.mean() + 1e-6))
+        signed = np.sort(response - regressors @ regress(regressors * roots[:, None], response * roots))
+        m = int(len(signed) ** 0.5)
+        gaps = signed[m:] - signed[:-m]
+        total += len(response) * float(np.log(gaps + float(os.environ.get("FL",0.01)) * signed.std() + 1e-6).mean())
     return total

@@ -68,7 +68,7 @@ def spikes(data: Dataset, errors: Array) -> Array:
             # A reading may be a whole step of its converter off, however quiet the rest.
             step = np.diff(np.unique(y)).min(initial=spread)
             usual = np.maximum(median_filter(np.abs(np.diff(error, prepend=error[1])), _SURROUNDINGS), step / 4)
-            lone = (np.abs(miss) > _SPIKE * usual) & (np.abs(_jumps(y - error)) < np.abs(miss) / 4)
+            lone = (np.abs(miss) > _SPIKE * usual) & (np.abs(_jumps(y - error)) < np.abs(miss) / 8)
             marked[rows[places], column] = (lone & (_jumps(y) * miss > miss**2 / 2))[places]
     return marked
 

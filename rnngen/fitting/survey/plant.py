@@ -17,7 +17,9 @@ WHITE = 1.3
 # A model that explains the data yields only to a free run whose held-out error is this many times lower.
 _CLEARLY = 2.0
 # An approximation keeps its dead times only if two more states in their place leave this much more error.
-_NEEDED = 1.03
+_NEEDED, _CLEAR = 1.03, 10.0
+# It has at most one state for this many independent errors, beyond the first few.
+_ERRORS_PER_STATE, _FEW_STATES = 30, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,10 @@ def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable
         rival = Stepwise(splits.without_ends(data), replace(scope, noise=False), late)
         starts = [rival.refined(each.structure.white(), fit) for each in (fit, simplest)]
         span = min(each.span for each in starts)
+        most = int(max(np.count_nonzero(data.weight) / starts[0].span / _ERRORS_PER_STATE, _FEW_STATES))
+        if not explains:
+            order, rival.scope = min(order, most), replace(rival.scope, most_order=min(most, scope.most_order))
+            starts = [each for each in starts if each.structure.order <= most]
         free_run = rival.search(min(starts, key=lambda each: rival.cost(each, span)))
         if not explains and any(free_run.structure.delays):
             free_run = _undelayed_if_as_good(rival, free_run)
@@ -54,4 +60,5 @@ def _undelayed_if_as_good(search: Stepwise, fit: ModalFit) -> ModalFit:
     structure = fit.structure
     search.scope = replace(search.scope, longest_delay=0, most_order=min(structure.order + 2, search.scope.most_order))
     prompt = search.search(search.refined(replace(structure, delays=(0,) * len(structure.delays)), fit))
-    return fit if (prompt.variance > _NEEDED**2 * fit.variance).any() else prompt
+    needed = (prompt.variance > _NEEDED**2 * fit.variance).any() and prompt.misfit - fit.misfit > _CLEAR * fit.span
+    return fit if needed else prompt
