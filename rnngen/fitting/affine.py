@@ -5,6 +5,7 @@ whether each entry of M is a weight of its own, and which.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -81,18 +82,40 @@ def affine_form(network: Network) -> AffineForm | None:
     return form if agrees and (writable or fed) else None
 
 
-def whitened(system: Array, states: Array) -> Array:
-    """The system in coordinates where `states` have zero mean and unit covariance."""
+class LinearStart(NamedTuple):
+    system: Array
+    rates: Array  # the size of each state's steps
+
+
+def whitened(system: Array, states: Array) -> LinearStart:
+    """In coordinates where `states` have zero mean and unit covariance, and slow ones stand apart from fast."""
     system, states = standardised_states(system, states)
     n, mean = states.shape[1], states.mean(axis=0)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(states.T, bias=True)))
     basis = axes * np.sqrt(np.maximum(variances, 1e-6))
-    result = system.copy()
+    steps = np.linalg.solve(basis, np.diff(states, axis=0).T)
+    # The jump from one record to the next is no step.
+    steps = steps[:, np.argsort(np.abs(steps).max(axis=0))[: max(len(states) - 9, len(states) // 2)]]
+    squares, turn = np.linalg.eigh(steps @ steps.T / max(steps.shape[1], 1))
+    basis, result = basis @ turn, system.copy()
     result[:, -1] += system[:, :n] @ mean
     result[:n, -1] -= mean
     result[:, :n] = result[:, :n] @ basis
     result[:n] = np.linalg.solve(basis, result[:n])
-    return result
+    return LinearStart(result, np.clip(np.sqrt(np.abs(squares)), 1 / len(states), 1))
+
+
+def weight_units(network: Network, w: Array, rates: Array) -> Array:
+    """Each weight's natural size. A slow state sums up what feeds it, so those weights are as small as its steps."""
+    random, sizes = np.random.default_rng(0), np.append(rates, np.ones(network.n_outputs))
+    u, state = random.normal(size=(1, network.n_inputs)), random.normal(size=network.n_state)
+
+    def step(moved: int) -> Array:
+        output, following = network.simulate(w + (np.arange(len(w)) == moved), u, state, True)
+        return np.append(following, output)
+
+    before = step(-1)
+    return np.array([sizes[step(weight) != before].min(initial=1.0) for weight in range(len(w))])
 
 
 def standardised_states(system: Array, states: Array) -> tuple[Array, Array]:

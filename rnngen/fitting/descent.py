@@ -101,7 +101,8 @@ def descend(
 
     settings: dict[str, Any] = {}
     if plan.method == "lm":
-        settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": "diagonal" if spec.physical else "identity"}
+        scaling = "diagonal" if spec.physical else np.append(plan.units**-2, np.ones(len(point.x) - spec.n_weights))
+        settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": scaling}
     elif plan.method == "adam":
         seed = plan.options.seed + len(point.history)
         settings = {"rate": phase.rate, "steps": loss.steps_per_sweep, "seed": seed}
@@ -146,7 +147,7 @@ def _penalised(
     if options.l2 is None:
         strength = _LINEAR_STRENGTH if plan.is_linear(phase) else phase.strength
         l2 = strength * noise * bool(plan.penalised.any())
-        weights, center = l2 * plan.penalised, point.center
+        weights, center = l2 * plan.penalised / plan.units**2, point.center
     else:
         l2, weights, center = options.l2, np.full(spec.n_weights, options.l2), np.zeros(spec.n_weights)
     on_states = 0.0 if spec.physical else min(phase.strength, 1) * noise

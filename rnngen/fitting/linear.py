@@ -23,15 +23,15 @@ from rnngen.runtime.weights import stages
 _MOST_REGRESSORS = 20_000_000
 
 
-def linear_start(found: Survey, n: int, setting: Setting, late: Callable[[], bool]) -> Array:
+def linear_start(found: Survey, n: int, setting: Setting, late: Callable[[], bool]) -> affine.LinearStart:
     """The system with n whitened states."""
     fit = found.fit
     if fit.structure.order > n:
         search = Stepwise(fit.experiment.whole, Scope(n, 0, False, False, ()), late)
         none = replace(fit.structure, poles=fit.structure.poles[:0], shapes=fit.structure.shapes[:, :0])
         fit = search.search(search.fitted(none))
-    system = affine.whitened(*realised(fit, n))
-    return affine.one_sample_later(system, n) if setting.guarded else system
+    start = affine.whitened(*realised(fit, n))
+    return start._replace(system=affine.one_sample_later(start.system, n)) if setting.guarded else start
 
 
 def can_finish(found: Survey, data: Dataset) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from rnngen.errors import OptionError
 from rnngen.fitting import splits
-from rnngen.fitting.affine import AffineForm, affine_form
+from rnngen.fitting.affine import AffineForm, LinearStart, affine_form, weight_units
 from rnngen.fitting.costs import iteration_seconds
 from rnngen.fitting.dataset import Dataset, output_span
 from rnngen.fitting.innovations import noise_outputs, with_noise_model
@@ -64,6 +64,7 @@ class FitPlan:
     plant: Network
     network: Network  # the plant, with its noise model if it has one
     system: Array | None  # a linear start
+    units: Array  # each weight's natural size
     form: AffineForm | None  # of the first stage, if that is a free linear system
     data: Dataset
     options: Options
@@ -99,7 +100,7 @@ class FitPlan:
 
 def make_plans(
     plants: Sequence[Network],
-    systems: Sequence[Array | None],
+    starts: Sequence[LinearStart | None],
     data: Dataset,
     noise: Array | None,
     options: Options,
@@ -107,6 +108,7 @@ def make_plans(
 ) -> list[FitPlan]:
     """They share their folds, so that their validation errors compare. `noise` starts a noise model."""
     forms = [affine_form(plant) for plant in plants]
+    systems = [start and start.system for start in starts]
     methods = [options.method or _default_method(*each, data) for each in zip(plants, forms, strict=True)]
     largest = max(range(len(plants)), key=lambda number: plants[number].spec.n_free)
     pieces = _growing_pieces(plants[largest], systems[largest], data) if set(methods) == {"lm"} else []
@@ -116,14 +118,17 @@ def make_plans(
         options = replace(options, validation=share if needed else 0.0)
     seconds = (_DEFAULT_SECONDS if options.time_limit is None else 0.8 * options.time_limit) / len(plants)
     plans = []
-    for plant, system, form, method in zip(plants, systems, forms, methods, strict=True):
+    for plant, start, system, form, method in zip(plants, starts, systems, forms, methods, strict=True):
         if method == "lm" and plant.spec.n_free > _MOST_ASKED:
             raise OptionError(
                 f"lm takes up to {_MOST_ASKED:,} weights, not {plant.spec.n_free:,}: "
                 "leave the method to fit, or choose adam or lbfgs"
             )
         network = plant if noise is None else Network(with_noise_model(plant.spec, noise), plant.dtype)
-        plan = FitPlan(plant, network, system, form, data, options, method, [], [], 1, inf)
+        units = np.ones(network.n_weights)
+        if start and form:
+            units[: plant.n_weights] = weight_units(plant, form.write(plant.init(0), start.system), start.rates)
+        plan = FitPlan(plant, network, system, units, form, data, options, method, [], [], 1, inf)
         plan = _race(plan, pieces, seconds, continued) if pieces else _penalty_path(plan, seconds, continued)
         if options.time_limit is None and method != "adam":
             most = _DEFAULT_SECONDS / iteration_seconds(network, method, len(data.y))

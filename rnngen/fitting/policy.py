@@ -1,5 +1,6 @@
 """The course of a fit: survey the data, size the spec, and train no more of it than the data asks for."""
 
+import os
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from time import monotonic
@@ -57,6 +58,7 @@ class Fitting:
         if judges_by_difference(spec):
             order = _MOST_STATES if self.state_size else max(network.n_state for network in self.networks)
             setting, found = surveyed(self.networks[0], whole, order * linear_first, self.delays, self.audio, late)
+        if found and os.environ.get('T'): from rnngen.fitting.survey.stepwise import describe; print(describe(found.fit), found.plant.explains, found.plant.feedback, found.plant.order, round(runner.seconds,1))
         if found and found.spikes is not None:
             self._set_aside(splits.padded(found.spikes, found.fit.experiment.whole, whole))
         if found and linear_first:

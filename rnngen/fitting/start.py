@@ -13,6 +13,7 @@ import numpy as np
 from rnngen.errors import DataError
 from rnngen.fitting import affine, splits
 from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
+import os
 from rnngen.fitting.innovations import unaided
 from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.plan import FitPlan, PathStep
@@ -22,7 +23,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import centers, free_weights, per_weight
 
 # The penalty pulls a random weight towards this share of its first value.
-_ANCHOR = 0.3
+_ANCHOR = float(os.environ.get('ANCHOR',0.3))
 # Of the time and iterations left, for refining each first guess.
 _GUESS_SHARE = 0.1
 # Iterations on pieces between renewals of the penalties.

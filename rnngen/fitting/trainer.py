@@ -7,6 +7,7 @@ import numpy as np
 
 from rnngen.errors import BuildError, DataError
 from rnngen.fitting import splits
+from rnngen.fitting.affine import LinearStart
 from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.descent import Iterate
 from rnngen.fitting.innovations import noise_outputs, unaided, with_measurements
@@ -37,7 +38,7 @@ class Trainer:
     def __init__(
         self,
         networks: list[Network],
-        systems: list[Array | None],
+        systems: list[LinearStart | None],
         data: Dataset,
         setting: Setting,
         options: Options,

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from math import inf
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rnngen.optim import options
 from rnngen.optim.curvature import Curvature, Curvatures
@@ -23,9 +24,12 @@ _GOOD_GAIN, _MOST_CORRECTIONS = 0.9, 6
 
 
 def levenberg_marquardt(
-    problem: BoundedProblem, run: Run, *, damping: float = 1e-3, scaling: str = "auto"
+    problem: BoundedProblem, run: Run, *, damping: float = 1e-3, scaling: str | ArrayLike = "auto"
 ) -> Reason:
     first_damping = options.number("damping", damping)
+    metric = np.ones(problem.start.size)
+    if not isinstance(scaling, str):
+        metric, scaling = problem.positive_entries("scaling", scaling), "identity"
     options.choice("scaling", scaling, ("auto", "identity", "diagonal"))
     if not offers(problem.objective, "jacobian"):
         require(problem.objective, "normal_matrix", "lm needs that or jacobian(w); lbfgs needs neither")
@@ -44,8 +48,8 @@ def levenberg_marquardt(
             if (curvature := curvatures.at(x)) is None:
                 return Reason.NON_FINITE
             largest = np.maximum(largest, curvature.diagonal)
-            first_top = first_top or float(largest.max()) or 1.0
-        shift = damping * (np.where((largest > 0) & diagonal, largest, first_top))
+            first_top = first_top or float((largest / metric).max()) or 1.0
+        shift = damping * (np.where((largest > 0) & diagonal, largest, first_top * metric))
 
         with curvature.threads():
             trial, image = _damped_minimum(curvature, shift, x, gradient, problem.box)

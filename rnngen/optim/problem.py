@@ -110,6 +110,13 @@ class BoundedProblem:
         w[self._moving] = x
         return w
 
+    def positive_entries(self, name: str, given: ArrayLike) -> Array:
+        """The free ones of an option that has a positive number for each entry of w."""
+        values = options.per_entry(name, given, self._whole.size)
+        if not ((values > 0) & (values < inf)).all():
+            raise OptionError(f"{name} must be finite and above 0")
+        return self._free_entries(name, values)
+
     def clip(self, x: Array) -> Array:
         return x if self.box is None else self.box.clip(x)
 

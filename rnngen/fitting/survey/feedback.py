@@ -5,7 +5,6 @@ term from a controller that acts within the sample, but Laplace's can: a step of
 and not the output.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from rnngen.runtime.arrays import Array
 
 _LAGS, _SAMPLES_PER_WEIGHT, _MOST_ROWS = 6, 10, 4000
 # The log likelihood by which feedback must win, beyond what its weights gain by chance.
-_CLEAR, _LEAST_GAIN = 10.0, 0.002
+_CLEAR, _LEAST_GAIN, _SLACK = 10.0, 0.002, 0.01
 
 
 class Feedback(NamedTuple):
@@ -35,23 +34,28 @@ def feedback_in(data: Dataset) -> Feedback:
     u, y = windows[:, 0, :nu], windows[:, 0, nu:]
     past_u = np.column_stack([windows[:, 1:, :nu].reshape(len(u), -1), np.ones(len(u))])
     past = np.hstack([past_u, windows[:, 1:, nu:].reshape(len(u), -1)])
-    alone, following = _misfit(past_u, u), _misfit(past, u)
-    direct = min(alone, following) + _misfit(np.hstack([past, u]), y)
-    controlled = _misfit(np.hstack([past, y]), u) + _misfit(past, y)
-    if os.environ.get('FL'): print(len(u), 'prompt %.3f late %.3f'%((direct-controlled)/len(u),(alone-following)/len(u)),end=' | ')
-    return Feedback(direct - controlled > _CLEAR + nu * ny * len(u) * _LEAST_GAIN, alone - following > _CLEAR + nu * ny * lags / 2)
+    alone, following = _misfits(past_u, u), _misfits(past, u)
+    direct = np.minimum(alone, following) + _misfits(np.hstack([past, u]), y)
+    controlled = _misfits(np.hstack([past, y]), u) + _misfits(past, y)
+
+    def clear(gains: Array, weights: float) -> bool:
+        return bool(len(u) * gains[0] > _CLEAR + weights and gains[1] > -_SLACK)
+
+    return Feedback(clear(direct - controlled, nu * ny * len(u) * _LEAST_GAIN), clear(alone - following, nu * ny * lags / 2))
 
 
-def _misfit(regressors: Array, responses: Array) -> float:
-    """The negative log likelihood of least absolute deviations, by reweighted least squares."""
-    total = 0.0
+def _misfits(regressors: Array, responses: Array) -> Array:
+    """Of least absolute deviations, for each sample: by Laplace's density, and by the errors' own entropy.
+
+    The first is the sharper. But an input with two levels misleads it, so the second must not contradict it.
+    """
+    totals, spacing = np.zeros(2), int(len(responses) ** 0.5)
     for response in responses.T:
         roots = np.ones(len(response))
         for _ in range(8):
-            errors = np.abs(response - regressors @ regress(regressors * roots[:, None], response * roots))
-            roots = np.maximum(errors, 0.01 * errors.mean() + 1e-12) ** -0.5
-        signed = np.sort(response - regressors @ regress(regressors * roots[:, None], response * roots))
-        m = int(len(signed) ** 0.5)
-        gaps = signed[m:] - signed[:-m]
-        total += len(response) * float(np.log(gaps + float(os.environ.get("FL",0.01)) * signed.std() + 1e-6).mean())
-    return total
+            errors = response - regressors @ regress(regressors * roots[:, None], response * roots)
+            roots = np.maximum(np.abs(errors), 0.01 * np.abs(errors).mean() + 1e-12) ** -0.5
+        errors.sort()
+        gaps = errors[spacing:] - errors[:-spacing] + 0.01 * errors.std()
+        totals += np.log(np.abs(errors).mean() + 1e-6), np.log(gaps + 1e-6).mean()
+    return totals
