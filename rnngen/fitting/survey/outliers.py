@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
 from rnngen.fitting import splits
@@ -69,12 +70,20 @@ def spikes(data: Dataset, errors: Array) -> Array:
             step = np.diff(np.unique(y)).min(initial=spread)
             usual = np.maximum(median_filter(np.abs(np.diff(error, prepend=error[1])), _SURROUNDINGS), step / 4)
             lone = (np.abs(miss) > _SPIKE * usual) & (np.abs(_jumps(y - error)) < np.abs(miss) / 8)
-            marked[rows[places], column] = (lone & (_jumps(y) * miss > miss**2 / 2))[places]
+            lone &= (_jumps(y) * miss > miss**2 / 2) & (np.minimum(_cliffs(y), _cliffs(error)) > 0.75 * np.abs(miss))
+            marked[rows[places], column] = lone[places]
     return marked
 
 
 def _jumps(signal: Array) -> Array:
     return np.asarray(signal - median_filter(signal, _NEIGHBOURS, mode="mirror"))
+
+
+def _cliffs(signal: Array) -> Array:
+    """The lesser of the largest step just before each sample, and the largest just after it."""
+    reach = _NEIGHBOURS // 2
+    steps = sliding_window_view(np.pad(np.abs(np.diff(signal)), reach, constant_values=np.inf), reach).max(axis=1)
+    return np.asarray(np.minimum(steps[:-reach], steps[reach:]))
 
 
 def _suspects(values: Array) -> tuple[Array, Array]:
