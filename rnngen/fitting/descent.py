@@ -18,6 +18,9 @@ from rnngen.runtime.weights import per_weight
 
 # A run has levelled off when its last few steps gained less than this share.
 _PLATEAU, _PHYSICAL_PLATEAU = 1e-3, 1e-7
+# Training has converged when a round of iterations lowers the error by less than this share.
+_LEAST_GAIN, _LEAST_PHYSICAL_GAIN, _ROUND = 2e-3, 5e-8, 8
+_CHANCE = 0.9
 _LINEAR_STRENGTH = 0.1
 _BARRIER_SHARE = 0.01
 # Too little damping costs a few cheap rejected steps; too much would pass for levelling off.
@@ -66,6 +69,11 @@ def error_of(loss: Loss, x: Array) -> float:
     return float(np.sign(value)) * sqrt(2 * abs(value) / loss.total_weight) if isfinite(value) else inf
 
 
+def at_chance(plan: FitPlan, phase: PathStep, error: float) -> bool:
+    """Whether adam is no better than the mean yet. Before a long dependency is found, that lasts a while."""
+    return phase.method == "adam" and not plan.network.spec.losses and error > _CHANCE
+
+
 def descend(
     plan: FitPlan,
     loss: Loss,
@@ -75,17 +83,16 @@ def descend(
     budget: TrainingBudget,
     share: float = 1.0,
     noise: float | None = None,
-    goal: Loss | None = None,
 ) -> Iterate:
-    """Spends at most the phase's iterations and `share` of the budget. `goal` is minimised in place of `loss`."""
+    """Spends at most the phase's iterations and `share` of the budget."""
     if reason := budget.exhausted:
         return replace(point, reason=reason)
     spec = plan.network.spec
     noise = noise or _noise(plan, loss, point, phase)
-    objective, l2 = _penalised(plan, loss, goal or loss, point, phase, noise)
+    objective, l2 = _penalised(plan, loss, point, phase, noise)
     history = list(point.history)
     accepted: list[float] = []
-    patience = 8 if plan.method == "adam" else max(plan.phases[-1].iterations // 4, 3)
+    patience = 8 if phase.method == "adam" else max(phase.iterations // 4, 3)
     level = _PHYSICAL_PLATEAU if spec.physical else _PLATEAU
 
     def after_iteration(progress: Progress) -> bool:
@@ -97,22 +104,23 @@ def descend(
             history.append((error_of(loss, progress.x), nan if held is None else error_of(held, progress.x)))
         budget.report(history[-1][0])
         earlier, lowest = min(accepted[:-patience], default=inf), min(accepted)
-        return budget.interrupt.is_set() or bool(earlier - lowest < level * abs(lowest))
+        levelled = earlier - lowest < level * abs(lowest) and not at_chance(plan, phase, history[-1][0])
+        return budget.interrupt.is_set() or bool(levelled)
 
     settings: dict[str, Any] = {}
-    if plan.method == "lm":
+    if phase.method == "lm":
         scaling = "diagonal" if spec.physical else np.append(plan.units**-2, np.ones(len(point.x) - spec.n_weights))
         settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": scaling}
-    elif plan.method == "adam":
+    elif phase.method == "adam":
         seed = plan.options.seed + len(point.history)
-        settings = {"rate": phase.rate, "steps": loss.steps_per_sweep, "seed": seed}
+        settings = {"rate": phase.rate, "steps": loss.steps_per_sweep, "seed": seed, "beta2": 0.99}
     later = np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights, bool))
     # A drift is measured from where the first record starts.
     later[spec.n_weights :][plan.plant.n_state : spec.n_state] = True
     result = minimize(
         objective,
         point.x,
-        plan.method,
+        phase.method,
         ceil(min(phase.iterations, share * budget.iterations)),
         after_iteration,
         share * budget.seconds,
@@ -122,6 +130,28 @@ def descend(
         **settings,
     )
     return Iterate(result.x, point.center, True, noise, l2, result.reason.value, result.resume, history)
+
+
+def in_rounds(plan: FitPlan, phase: PathStep, budget: TrainingBudget, share: float, loss: Loss, point: Iterate) -> Iterate:
+    """The phase's iterations, with penalties that follow the error down."""
+    deadline = monotonic() + share * budget.seconds
+    for _ in range(-(-phase.iterations // _ROUND)):
+        if monotonic() < deadline or not point.history:
+            point = descend(plan, loss, None, point, replace(phase, iterations=_ROUND), budget)
+    return point
+
+
+def until_levelled(plan: FitPlan, phase: PathStep, budget: TrainingBudget, loss: Loss, point: Iterate) -> Iterate:
+    """The phase again and again, with penalties that follow the error down."""
+    rounding = 1e-14 * np.nanmax(np.abs(loss.data.y))
+    least = _LEAST_PHYSICAL_GAIN if plan.network.spec.physical else _LEAST_GAIN
+    while True:
+        before = error_of(loss, point.x)
+        point = descend(plan, loss, None, point, phase, budget)
+        if reason := budget.exhausted:
+            return replace(point, reason=reason)
+        if before - error_of(loss, point.x) <= least * abs(before) + rounding:
+            return replace(point, reason="converged")
 
 
 def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep) -> float:
@@ -139,7 +169,7 @@ def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep) -> float:
 
 
 def _penalised(
-    plan: FitPlan, loss: Loss, goal: Loss, point: Iterate, phase: PathStep, noise: float
+    plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, noise: float
 ) -> tuple[Any, float]:
     """The objective, and its L2 weight."""
     spec, options = plan.network.spec, plan.options
@@ -151,7 +181,7 @@ def _penalised(
     else:
         l2, weights, center = options.l2, np.full(spec.n_weights, options.l2), np.zeros(spec.n_weights)
     on_states = 0.0 if spec.physical else min(phase.strength, 1) * noise
-    objective: Any = Penalized(goal, np.append(weights, states + on_states), center=np.append(center, states))
+    objective: Any = Penalized(loss, np.append(weights, states + on_states), center=np.append(center, states))
     if options.l1:
         objective = Penalized(objective, l1=np.append(np.full(spec.n_weights, options.l1), states))
     if plan.form is not None and noise > 0:

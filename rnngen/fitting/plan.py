@@ -18,40 +18,42 @@ from rnngen.fitting.affine import AffineForm, LinearStart, affine_form, weight_u
 from rnngen.fitting.costs import iteration_seconds
 from rnngen.fitting.dataset import Dataset, output_span
 from rnngen.fitting.innovations import noise_outputs, with_noise_model
-from rnngen.fitting.loss import Loss
+from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.options import Options
-from rnngen.fitting.windows import BATCH_SIZE, WINDOW
+from rnngen.fitting.windows import BATCH_SIZE, WINDOW, default_window, steps_per_sweep
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.weights import stages
 from rnngen.spec.model import Spec
 
 # Seconds of one core for the search, and again for the last training, when there is no time limit.
-_DEFAULT_SECONDS = 10.0
-_MOST_STARTS, _RACED_STARTS = 12, 4
-# The most weights for lm: if it is asked for, from a linear start or a grey box's guess, and from random ones.
-_MOST_ASKED, _MOST_GUIDED, _MOST_UNGUIDED = 10_000, 5000, 1000
+_DEFAULT_SECONDS, _QUICK_ITERATION = 10.0, 0.1
+_MOST_STARTS, _RACED_STARTS, _MOST_FINALISTS = 12, 4, 6
+# The most weights for lm: if it is asked for, from a linear start or a grey box's guess, and after adam.
+_MOST_ASKED, _MOST_GUIDED, _MOST_POLISHED = 10_000, 5000, 2000
 # An initial state is trained if it is no larger than this, and its record has this many targets for each entry.
-_MOST_FREE_STATE, _TARGETS_PER_STATE = 300, 3
+_MOST_FREE_STATE, _TARGETS_PER_STATE = 300, 5
 
 _STRONGEST, _WEAKEST, _PATH_ITERATIONS = 64.0, 1 / 64, 12
 
 # Data is plentiful with this many targets for each weight. The first pieces then hold this many, and each is
 # this long, or this many of the plant's time scale.
 _PLENTIFUL, _FIRST_TARGETS, _SHORTEST_PIECE, _TIME_SCALES = 100, 8, 250, 6
-_FIRST_PIECES, _MOST_PIECES = 8, 32
+_FIRST_PIECES, _MOST_PIECES, _LAST_PIECE = 8, 32, 4000
 # The penalty's strength and the iterations on the first pieces, which the starts race through, and on all later.
 _RACE, _LATER = ((1.0, 48), (0.3, 24), (0.1, 16)), (0.1, 8)
 
-# With more targets than this, adam needs no search for a penalty: it stops early instead.
+# With more samples than this, adam needs no search for a penalty: it stops early instead.
 _ADAM_PLENTY, _UNTIL_THE_LIMIT = 20_000, 100_000
 _ADAM_RATES = (0.02, 0.01, 0.01, 0.005, 0.002, 0.001, 0.0003)
+_RACED_RATES, _RACED_UPDATES = (0.02, 0.01, 0.003), 2000
 
 
 @dataclass(frozen=True)
 class PathStep:
     """One phase of training. The L2 weight is `strength` times the noise's variance."""
 
+    method: str
     stage: int
     strength: float
     iterations: int
@@ -68,15 +70,19 @@ class FitPlan:
     form: AffineForm | None  # of the first stage, if that is a free linear system
     data: Dataset
     options: Options
-    method: str
     phases: list[PathStep]  # of each start
-    later: list[PathStep]  # of the best start alone, before it trains on all the data
+    later: list[PathStep]  # of the best starts of a race, before they train on the whole records
     starts: int
+    finalists: int
     last_iterations: float
 
     @property
     def plentiful(self) -> bool:
-        return self.phases[-1].pieces is not None
+        return bool(self.later)
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(phase.method for phase in (*self.phases, *self.later)))
 
     @property
     def penalised(self) -> Array:
@@ -85,11 +91,15 @@ class FitPlan:
     def is_linear(self, phase: PathStep) -> bool:
         return self.form is not None and phase.stage == stages(self.network.spec)[0]
 
-    def kernel_data(self) -> list[Dataset]:
+    def _kernel_data(self) -> list[Dataset]:
         """Data of each shape that training meets."""
         batches = [each.pieces for each in (*self.phases, *self.later) if each.pieces]
         cuts = ([slice(0, min(length, len(self.data.y)))] * count for count, length in batches[:1] + batches[-1:])
         return [self.data, *(splits.pieces(self.data, each) for each in cuts)]
+
+    def compile(self, threads: int) -> None:
+        for method in self.methods:
+            compile_kernels(self.network, self._kernel_data(), method, threads, self.loss)
 
     def loss(self, data: Dataset, threads: int) -> Loss:
         plant, targets = self.plant, np.count_nonzero(self.data.weight) / len(self.data.lengths)
@@ -128,11 +138,16 @@ def make_plans(
         units = np.ones(network.n_weights)
         if start and form:
             units[: plant.n_weights] = weight_units(plant, form.write(plant.init(0), start.system), start.rates)
-        plan = FitPlan(plant, network, system, units, form, data, options, method, [], [], 1, inf)
-        plan = _race(plan, pieces, seconds, continued) if pieces else _penalty_path(plan, seconds, continued)
-        if options.time_limit is None and method != "adam":
-            most = _DEFAULT_SECONDS / iteration_seconds(network, method, len(data.y))
-            plan = replace(plan, last_iterations=max(most, 2 * plan.phases[-1].iterations))
+        plan = FitPlan(plant, network, system, units, form, data, options, [], [], 1, _MOST_FINALISTS, inf)
+        if pieces:
+            plan = _race(plan, pieces, seconds, continued)
+        elif method == "adam" and not (options.method or continued) and plant.spec.n_free <= _MOST_POLISHED:
+            plan = _adam_race(plan, seconds)
+        else:
+            plan = _penalty_path(plan, method, seconds, continued)
+        if options.time_limit is None and (last := [*plan.phases, *plan.later][-1]).method != "adam":
+            most = _DEFAULT_SECONDS / iteration_seconds(network, last.method, len(data.y))
+            plan = replace(plan, last_iterations=max(most, 2 * last.iterations))
         plans.append(replace(plan, starts=options.starts or (1 if continued else plan.starts)))
     return plans
 
@@ -160,20 +175,39 @@ def _growing_pieces(network: Network, system: Array | None, data: Dataset) -> li
 def _race(plan: FitPlan, pieces: list[tuple[int, int]], seconds: float, continued: bool) -> FitPlan:
     *earlier, last = stages(plan.network.spec)
     settings = [*_RACE, *[_LATER] * len(pieces)]
-    steps = [PathStep(last, *setting, pieces=batch) for setting, batch in zip(settings, pieces, strict=False)]
+    steps = [PathStep("lm", last, *setting, pieces=batch) for setting, batch in zip(settings, pieces, strict=False)]
     raced = [] if continued else [replace(steps[0], stage=stage) for stage in earlier]
     raced += steps[: len(_RACE)]
     cost = sum(each.iterations * iteration_seconds(plan.network, "lm", np.prod(each.pieces)) for each in steps[: len(_RACE)])
-    return replace(plan, phases=raced, later=steps[len(_RACE) :], starts=int(np.clip(seconds / cost // 2 * 2, 1, _RACED_STARTS)))
+    return replace(plan, phases=raced, later=[*steps[len(_RACE) :], _on_all_pieces(plan, pieces[0][1])], starts=int(np.clip(seconds / cost // 2 * 2, 1, _RACED_STARTS)), finalists=1)
 
 
-def _penalty_path(plan: FitPlan, seconds: float, continued: bool) -> FitPlan:
-    options, method = plan.options, plan.method
+def _adam_race(plan: FitPlan, seconds: float) -> FitPlan:
+    """Adam finds the basin, and lm its floor."""
+    steps, window = len(plan.data.y), plan.options.window or default_window(plan.data)
+    sweeps = -(-_RACED_UPDATES // steps_per_sweep(steps, window))
+    *earlier, last = stages(plan.network.spec)
+    phases = [PathStep("adam", stage, 1.0, sweeps, _RACED_RATES[0]) for stage in earlier]
+    phases += [PathStep("adam", last, _WEAKEST**2, sweeps, rate) for rate in _RACED_RATES]
+    cost = len(phases) * sweeps * iteration_seconds(plan.network, "adam", steps, window)
+    starts = int(np.clip(2 * seconds / cost // 2 * 2, 2, _MOST_STARTS))
+    return replace(plan, phases=phases, later=[_on_all_pieces(plan, 1)], starts=starts, finalists=min(starts // 2, 2))
+
+
+def _on_all_pieces(plan: FitPlan, shortest: int) -> PathStep:
+    """A batch fills the vectors and the cores, which one long record cannot."""
+    steps = len(plan.data.y)
+    length = min(max(steps // _MOST_PIECES, shortest, _LAST_PIECE), max(plan.data.lengths))
+    return PathStep("lm", stages(plan.network.spec)[-1], *_LATER, pieces=(-(-steps // length), length))
+
+
+def _penalty_path(plan: FitPlan, method: str, seconds: float, continued: bool) -> FitPlan:
+    options = plan.options
     *earlier, last = stages(plan.network.spec)
     # Adam's first rates would shake trained weights apart.
     rates = (0.0,) if method != "adam" else _ADAM_RATES[3:] if continued else _ADAM_RATES
     only_linear = plan.form is not None and not earlier
-    stops_early = method == "adam" and np.count_nonzero(plan.data.weight) > _ADAM_PLENTY
+    stops_early = method == "adam" and len(plan.data.y) > _ADAM_PLENTY
     strengths = np.full(len(rates), _WEAKEST**2 if stops_early else 1.0)
     if options.l2 is None and options.validation and plan.penalised.any() and not (only_linear or stops_early):
         # From random weights, the strongest penalties would only crush the network.
@@ -183,7 +217,7 @@ def _penalty_path(plan: FitPlan, seconds: float, continued: bool) -> FitPlan:
     steps = [] if continued else [(stage, 1.0, rates[0]) for stage in earlier]
     steps += [(last, float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
 
-    cost, iterations = iteration_seconds(plan.network, method, len(plan.data.y)), _PATH_ITERATIONS
+    cost, iterations = iteration_seconds(plan.network, method, len(plan.data.y), options.window or default_window(plan.data)), _PATH_ITERATIONS
     if method == "adam":
         iterations = int(np.clip(2 * seconds / cost / len(steps), 4, 30))
     elif method not in ("lm", "newton-cg"):
@@ -195,7 +229,7 @@ def _penalty_path(plan: FitPlan, seconds: float, continued: bool) -> FitPlan:
     last_iterations = iterations // 2 if method == "adam" else inf
     if method == "adam" and options.time_limit and (options.starts or (1 if continued else starts)) == 1:
         iterations = last_iterations = _UNTIL_THE_LIMIT
-    phases = [PathStep(stage, strength, iterations, rate) for stage, strength, rate in steps]
+    phases = [PathStep(method, stage, strength, iterations, rate) for stage, strength, rate in steps]
     return replace(plan, phases=phases, starts=starts, last_iterations=last_iterations)
 
 
@@ -215,6 +249,6 @@ def _default_method(network: Network, form: AffineForm | None, data: Dataset) ->
     if spec.physical or form is not None:
         if spec.n_free <= _MOST_GUIDED:
             return "lm"
-    elif spec.n_free <= _MOST_UNGUIDED and iteration_seconds(network, "lm", steps) <= 0.5:
+    elif iteration_seconds(network, "lm", steps) <= _QUICK_ITERATION:
         return "lm"
     return "adam" if steps >= BATCH_SIZE * WINDOW and not spec.physical else "lbfgs"

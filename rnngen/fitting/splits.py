@@ -51,7 +51,7 @@ def fold(data: Dataset, share: float, number: int) -> tuple[Dataset, Dataset | N
     eligible: Array = data.weight.sum(axis=1) > 0
     for record in data.records:
         present = record.start + np.flatnonzero(eligible[record])
-        eligible[present[: min(_HEAD, len(present) // 10 + 1)]] = False
+        eligible[present[: min(_HEAD, (len(present) + 8) // 10)]] = False
     phase = (np.cumsum(eligible) - 1) / max(eligible.sum(), 1) * _BLOCKS_PER_FOLD
     held = (eligible & ((phase + share * (number + 1)) % 1 < share))[:, None]
     if not held.any():

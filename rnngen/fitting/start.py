@@ -3,8 +3,10 @@
 A start is a plain function of picklable arguments, so any executor can run it.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf, nan
 from time import monotonic, time
 
@@ -12,10 +14,10 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting import affine, splits
-from rnngen.fitting.descent import Iterate, TrainingBudget, descend, error_of
+from rnngen.fitting.descent import Iterate, TrainingBudget, at_chance, descend, error_of, in_rounds
 import os
 from rnngen.fitting.innovations import unaided
-from rnngen.fitting.loss import Loss, compile_kernels
+from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import FitPlan, PathStep
 from rnngen.fitting.states import checked_value, first_states, with_linear_states
 from rnngen.optim.blas import one_thread
@@ -26,8 +28,8 @@ from rnngen.runtime.weights import centers, free_weights, per_weight
 _ANCHOR = float(os.environ.get('ANCHOR',0.3))
 # Of the time and iterations left, for refining each first guess.
 _GUESS_SHARE = 0.1
-# Iterations on pieces between renewals of the penalties.
-_ROUND = 8
+# The first phase is run up to this often while it is at chance, since lower rates would never leave it.
+_PERSISTENCE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ def run_remotely(
     plan: FitPlan, number: int, warm_start: Array | None, iterations: float, end: float
 ) -> list[Candidate] | None:
     """None if its turn comes after `end`, which is by the wall clock, since machines share no other."""
-    compile_kernels(plan.network, plan.kernel_data(), plan.method, 1)
+    plan.compile(1)
     if (seconds := end - time()) <= 0:
         return None
     with one_thread():
@@ -77,29 +79,28 @@ def run_start(
                 if plan.network is not plan.plant:
                     point = descend(plan, loss, held, point, replace(phase, stage=-1, iterations=3), budget, share)
             elif phase.pieces:
-                point = on_pieces(plan, loss, point, phase, budget, share)
+                point = on_pieces(plan, loss, point, phase, partial(in_rounds, plan, phase, budget, share))
             else:
-                longer = replace(phase, iterations=phase.iterations * (1 if index or plan.system is not None else 4))
-                point = descend(plan, loss, held, point, longer, budget, share)
+                # From random weights, the first phase has the furthest to go.
+                far = not (index or plan.system is not None or plan.plentiful)
+                longer = replace(phase, iterations=phase.iterations * (4 if far else 1))
+                for _ in range(_PERSISTENCE if not index else 1):
+                    point = descend(plan, loss, held, point, longer, budget, share)
+                    if not at_chance(plan, phase, error_of(loss, point.x)):
+                        break
             candidates.append(_candidate(index, point, loss, held))
             if budget.exhausted or _overfits(candidates):
                 break
     return [candidate for candidate in candidates if candidate.error < inf]
 
 
-def on_pieces(
-    plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, budget: TrainingBudget, share: float
-) -> Iterate:
-    """A phase on its pieces of the loss's data. The penalties follow the error down from round to round."""
+def on_pieces(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, train: Callable[[Loss, Iterate], Iterate]) -> Iterate:
+    """Trains on the phase's pieces of the loss's data, each from a state of its own."""
     assert phase.pieces
     part, x = loss.pieces(point.x, *phase.pieces)
-    states, point = loss.parts(point.x)[1], replace(point, x=x)
-    deadline, rounds = monotonic() + share * budget.seconds, -(-phase.iterations // _ROUND)
-    for _ in range(rounds):
-        if monotonic() < deadline or not point.history:
-            point = descend(plan, part, None, point, replace(phase, iterations=_ROUND), budget)
-    x = np.append(part.parts(point.x)[0], states)
-    return replace(point, x=with_linear_states(loss, plan.form, x) if plan.form and plan.form.writable else x)
+    trained = train(part, replace(point, x=x))
+    x = np.append(part.parts(trained.x)[0], loss.parts(point.x)[1])
+    return replace(trained, x=with_linear_states(loss, plan.form, x) if plan.form and plan.form.writable else x)
 
 
 def _first_point(
@@ -119,7 +120,7 @@ def _first_point(
     for _ in range(8):
         x = first_states(loss, w)
         # Neither adam nor a race takes the gradient of the whole.
-        value = loss.value(x) if plan.method == "adam" or plan.plentiful else checked_value(loss, x)
+        value = loss.value(x) if plan.methods == ["adam"] or plan.plentiful else checked_value(loss, x)
         if value < (inf if spec.physical else 1e3 * loss.total_weight):
             break
         w = np.where(moving, (w + center) / 2, w)

@@ -11,7 +11,7 @@ from rnngen.fitting.affine import LinearStart
 from rnngen.fitting.dataset import Dataset, correlation_span
 from rnngen.fitting.descent import Iterate
 from rnngen.fitting.innovations import noise_outputs, unaided, with_measurements
-from rnngen.fitting.loss import Loss, compile_kernels
+from rnngen.fitting.loss import Loss
 from rnngen.fitting.outcome import Outcome
 from rnngen.fitting.plan import FitPlan, make_plans
 from rnngen.fitting.options import Options
@@ -52,7 +52,7 @@ class Trainer:
             self._plans = make_plans(networks, systems, self._data, setting.noise, options, earlier is not None)
             try:
                 for plan in self._plans:
-                    compile_kernels(plan.network, plan.kernel_data(), plan.method, options.threads)
+                    plan.compile(options.threads)
             except BuildError:
                 # Ctrl-C at a terminal also reaches the compiler.
                 if not runner.interrupt.is_set():
@@ -105,13 +105,13 @@ class Trainer:
             point = replace(retrained(self.found, data, [point], False, runner, deadline)[0], reason=point.reason)
         errors, warnings = None, []
         if plan.plant.spec.physical and len(point.x) <= _MOST_STANDARD_ERRORS:
-            errors, warnings = standard_errors(Loss(plan.network, data, runner.threads), point.x, plan.plant.n_weights)
+            errors, warnings = standard_errors(plan.loss(data, runner.threads), point.x, plan.plant.n_weights)
         if not bounded:
             warnings.append("every model found grows without bound on new input: do not trust long simulations")
         loss, x = self._plain(plan, data, point)
         stage, history = plan.phases[selection.phase].stage, np.array(point.history).reshape(-1, 2)
         held = selection.held_squares if selection.held_squares.any() else None
-        outcome = Outcome(loss, x, setting, stage, plan.method, point.reason, len(starts), point.l2, history, held, errors)
+        outcome = Outcome(loss, x, setting, stage, plan.methods[0], point.reason, len(starts), point.l2, history, held, errors)
         return replace(outcome, warnings=tuple(warnings), cut_short=self.cut_short), splits.padded(spikes, data, loss.data)
 
     def _innovations_serve(self) -> bool:
