@@ -1,5 +1,6 @@
 """Runs the optimiser on the penalised loss for one phase of training."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -110,7 +111,8 @@ def descend(
     settings: dict[str, Any] = {}
     if phase.method == "lm":
         scaling = "diagonal" if spec.physical else np.append(plan.units**-2, np.ones(len(point.x) - spec.n_weights))
-        settings = {"damping": min(point.resume.get("damping", inf), _DAMPING), "scaling": scaling}
+        damping = point.resume.get("damping", _DAMPING)
+        settings = {"damping": damping if phase.pieces else min(damping, _DAMPING), "scaling": scaling}
     elif phase.method == "adam":
         seed = plan.options.seed + len(point.history)
         settings = {"rate": phase.rate, "steps": loss.steps_per_sweep, "seed": seed, "beta2": 0.99}
@@ -145,6 +147,9 @@ def until_levelled(plan: FitPlan, phase: PathStep, budget: TrainingBudget, loss:
     """The phase again and again, with penalties that follow the error down."""
     rounding = 1e-14 * np.nanmax(np.abs(loss.data.y))
     least = _LEAST_PHYSICAL_GAIN if plan.network.spec.physical else _LEAST_GAIN
+    if phase.pieces:
+        # Less than what the weights gain by chance on these pieces says little about the rest.
+        least = max(least, float(os.environ.get("LG", 1)) * plan.network.spec.n_free / np.count_nonzero(loss.data.weight))
     while True:
         before = error_of(loss, point.x)
         point = descend(plan, loss, None, point, phase, budget)

@@ -16,8 +16,7 @@ def disturbance_in(data: Dataset, errors: Array) -> Disturbance | None:
     """White noise, noise that forgets or a drift, for each output."""
     if not np.isfinite(errors).all():
         return None
-    part = splits.excerpt(Dataset(data.u[:, :0], errors, data.weight, data.lengths), _MOST_STEPS)
-    part = splits.pieces(part, part.records[:_MOST_RECORDS])
+    part = splits.excerpt(Dataset(data.u[:, :0], errors, data.weight, data.lengths), _MOST_STEPS, _MOST_RECORDS)
     noise, innovation = np.zeros((2, errors.shape[1])), np.zeros(errors.shape[1])
     for output, (error, weight) in enumerate(zip(part.y.T, part.weight.T, strict=True)):
         if size := np.abs(error).max():

@@ -23,13 +23,15 @@ from rnngen.runtime.weights import stages
 _MOST_REGRESSORS = 20_000_000
 
 
-def linear_start(found: Survey, n: int, setting: Setting, late: Callable[[], bool]) -> affine.LinearStart:
-    """The system with n whitened states."""
+def linear_start(found: Survey, n: int, setting: Setting, plentiful: bool, late: Callable[[], bool]) -> affine.LinearStart:
+    """The system with n whitened states. Plentiful data can decide modes that its excerpt could not."""
     fit = found.fit
     if fit.structure.order > n:
         search = Stepwise(fit.experiment.whole, Scope(n, 0, False, False, ()), late)
         none = replace(fit.structure, poles=fit.structure.poles[:0], shapes=fit.structure.shapes[:, :0])
         fit = search.search(search.fitted(none))
+    elif plentiful and not found.plant.explains:
+        fit = Stepwise(fit.experiment.whole, Scope(n, 0), late).filled(fit)
     start = affine.whitened(*realised(fit, n))
     return start._replace(system=affine.one_sample_later(start.system, n)) if setting.guarded else start
 

@@ -23,26 +23,8 @@ from rnngen.runtime.sketch import sketch_size
 from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
 
-__all__ = [
-    "BATCH_SIZE",
-    "WARMUP",
-    "WINDOW",
-    "Loss",
-    "compile_kernels",
-    "is_reservoir",
-    "is_sketched",
-    "steps_per_sweep",
-]
-
 # Every start under way has a tape. Past this size, steps are recomputed.
 _TAPE_BYTES = 1 << 27
-_RESERVOIR_WEIGHTS, _RESERVOIR_STATES = 10_000, 300
-
-
-def is_reservoir(spec: Spec) -> bool:
-    """Whether a large fixed part carries a large state, so that J^T J by that state is out of reach."""
-    large = spec.n_weights - spec.n_free > _RESERVOIR_WEIGHTS and spec.n_state > _RESERVOIR_STATES
-    return large and not spec.physical
 
 
 def is_sketched(spec: Spec, data: Dataset, free_states: bool = True) -> bool:
@@ -86,12 +68,6 @@ class Loss:
         twin = self._on(replace(self.data, weight=weight))
         twin._outputs_at = self._outputs_at
         return twin
-
-    def for_method(self, method: str) -> Loss:
-        """With a reservoir's initial states fixed, if the method is lm."""
-        if method == "lm" and is_reservoir(self.network.spec):
-            return Loss(self.network, self.data, self.threads, free_states=False, window=self._window)
-        return self
 
     def value(self, x: Array) -> float:
         if self._last[0] != (key := x.tobytes()):
@@ -137,22 +113,10 @@ class Loss:
         visited = self.states(x, stride)
         return visited[np.random.default_rng(0).permutation(len(visited))[:count]]
 
-    def pieces(self, x: Array, count: int, length: int) -> tuple[Loss, Array]:
-        """The loss on a batch of evenly spread pieces, and x with the state that each piece begins in.
-
-        Records shorter than `length` stay whole, and pieces with no target are passed over.
-        """
-        data, cuts = self.data, []
-        for record in data.records:
-            steps = record.stop - record.start
-            firsts = np.linspace(
-                record.start, max(record.stop - length, record.start), max(round(steps / length), 1)
-            )
-            cuts += [slice(first, first + min(length, steps)) for first in firsts.astype(int).tolist()]
-        cuts = [cut for cut in cuts if data.weight[cut].any()]
-        cuts = [cuts[i] for i in np.unique(((np.arange(count) + 0.5) * len(cuts) / count).astype(int))]
+    def pieces(self, x: Array, cuts: list[slice]) -> tuple[Loss, Array]:
+        """The loss on these cuts of the data, and x with the state that each begins in."""
         states = self._objective.states_at(x, np.array([cut.start for cut in cuts]))
-        return self._on(splits.pieces(data, cuts)), np.append(self.parts(x)[0], states)
+        return self._on(splits.pieces(self.data, cuts)), np.append(self.parts(x)[0], states)
 
     @cached_property
     def window(self) -> int:
@@ -202,7 +166,7 @@ def compile_kernels(
         y = np.full((count, network.n_outputs), np.nan if missing else 0.0)
         data = Dataset(np.zeros((count, network.n_inputs)), y, np.ones(y.shape), [1] * count)
         with np.errstate(all="ignore"):
-            loss = Loss(network, data, 1, free_states=free_states).for_method(method)
+            loss = Loss(network, data, 1, free_states=free_states)
             call(loss, np.append(network.init(0), np.zeros(count * network.n_state)))
 
     run_all(run, list(product(calls, shapes)), threads)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -94,18 +95,22 @@ class FitPlan:
     def _kernel_data(self) -> list[Dataset]:
         """Data of each shape that training meets."""
         batches = [each.pieces for each in (*self.phases, *self.later) if each.pieces]
-        cuts = ([slice(0, min(length, len(self.data.y)))] * count for count, length in batches[:1] + batches[-1:])
+        cuts = (splits.spread(self.data, *batch) for batch in batches[:1] + batches[-1:])
         return [self.data, *(splits.pieces(self.data, each) for each in cuts)]
 
     def compile(self, threads: int) -> None:
         for method in self.methods:
-            compile_kernels(self.network, self._kernel_data(), method, threads, self.loss)
+            compile_kernels(self.network, self._kernel_data(), method, threads, self.free_states)
 
-    def loss(self, data: Dataset, threads: int) -> Loss:
+    @cached_property
+    def free_states(self) -> bool:
+        """A state that its record cannot decide would only learn that record's targets by heart."""
         plant, targets = self.plant, np.count_nonzero(self.data.weight) / len(self.data.lengths)
         decided = plant.n_state <= min(targets / _TARGETS_PER_STATE, _MOST_FREE_STATE)
-        free = plant.spec.physical or self.system is not None or bool(decided)
-        return Loss(self.network, data, threads, free_states=free, window=self.options.window)
+        return plant.spec.physical or self.system is not None or bool(decided)
+
+    def loss(self, data: Dataset, threads: int) -> Loss:
+        return Loss(self.network, data, threads, free_states=self.free_states, window=self.options.window)
 
 
 def make_plans(
@@ -147,7 +152,7 @@ def make_plans(
             plan = _penalty_path(plan, method, seconds, continued)
         if options.time_limit is None and (last := [*plan.phases, *plan.later][-1]).method != "adam":
             most = _DEFAULT_SECONDS / iteration_seconds(network, last.method, len(data.y))
-            plan = replace(plan, last_iterations=max(most, 2 * last.iterations))
+            plan = replace(plan, last_iterations=max(most, 2 if plan.plentiful else 2 * last.iterations))
         plans.append(replace(plan, starts=options.starts or (1 if continued else plan.starts)))
     return plans
 
@@ -158,7 +163,7 @@ def _growing_pieces(network: Network, system: Array | None, data: Dataset) -> li
     scale = output_span(data)
     if system is not None:
         poles = np.abs(np.linalg.eigvals(system[:n, :n]))
-        scale = max(scale, -1 / np.log(poles[poles < 1 - 1 / steps].max(initial=0.5)))
+        scale = max(scale, min(-1 / np.log(poles[poles < 1].max(initial=0.5)), _SHORTEST_PIECE / 2))
     shortest, longest = max(_SHORTEST_PIECE, _TIME_SCALES * scale), max(data.lengths)
     samples = max(_FIRST_PIECES * min(shortest, longest), _FIRST_TARGETS * network.spec.n_free * steps / targets)
     if targets < _PLENTIFUL * network.spec.n_free or samples * 2 ** len(_RACE) > steps:
@@ -198,7 +203,7 @@ def _on_all_pieces(plan: FitPlan, shortest: int) -> PathStep:
     """A batch fills the vectors and the cores, which one long record cannot."""
     steps = len(plan.data.y)
     length = min(max(steps // _MOST_PIECES, shortest, _LAST_PIECE), max(plan.data.lengths))
-    return PathStep("lm", stages(plan.network.spec)[-1], *_LATER, pieces=(-(-steps // length), length))
+    return PathStep("lm", stages(plan.network.spec)[-1], *_LATER, pieces=(2 * (steps // length + len(plan.data.lengths)), length))
 
 
 def _penalty_path(plan: FitPlan, method: str, seconds: float, continued: bool) -> FitPlan:

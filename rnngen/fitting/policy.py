@@ -84,7 +84,8 @@ class Fitting:
         if self.state_size:
             network, order = self.networks[0], found.fit.structure.order
             if nonlinear:
-                order = max(network.n_state, found.plant.order + min(found.plant.order // 2, 2) * (not found.plant.explains))
+                spare = 0 if found.plant.explains else 3 if found.spikes is None else min(found.plant.order // 2, 2)
+                order = max(network.n_state, found.plant.order + spare)
             self.networks = [resized(network, self.state_size, max(order, 1))]
 
     def _is_least_squares(self) -> bool:
@@ -110,7 +111,7 @@ class Fitting:
         settings = [setting]
         if self.networks[0].spec.physical and self.delays is None and any(setting.delays):
             settings.insert(0, replace(setting, delays=(0,) * len(setting.delays)))
-        systems = [linear_start(found, each.n_state, setting, late) if found and linear_first else None for each in self.networks]
+        systems = [linear_start(found, each.n_state, setting, found.spikes is None and bool(int(os.environ.get('FILL',1))), late) if found and linear_first else None for each in self.networks]
         trainers = []
         for number, each in enumerate(settings, 1):
             trainers.append(Trainer(self.networks, systems, self.data, each, self.options, self.earlier, runner))

@@ -10,7 +10,7 @@ import numpy as np
 
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.descent import Iterate, descend, error_of, in_rounds, until_levelled
+from rnngen.fitting.descent import Iterate, descend, error_of, until_levelled
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import FitPlan, PathStep
 from rnngen.fitting.runner import TaskRunner
@@ -64,13 +64,15 @@ def retrained(
                 point = descend(plan, loss, None, point, phase, budget, noise=point.noise)
                 return replace(point, reason=budget.exhausted or "validation")
             for each in later[:-1]:
-                point = on_pieces(plan, loss, point, each, partial(in_rounds, plan, each, budget, 1.0))
+                point = on_pieces(plan, loss, point, each, partial(until_levelled, plan, each, budget))
             if limit is None:
                 budget.iterations = plan.last_iterations / len(points)
             if not later:
                 return until_levelled(plan, phase, budget, loss, point)
             most = replace(budget, deadline=monotonic() + _ON_PIECES * budget.seconds)
             point = on_pieces(plan, loss, point, phase, partial(until_levelled, plan, phase, most))
+            if phase.pieces and phase.pieces[1] >= max(data.lengths):
+                return point
             # A piece's own state can hide an error that builds up over the whole record.
             budget.iterations = max(most.iterations, _CLOSING * (limit is None))
             closed = descend(plan, loss, None, point, replace(phase, iterations=_CLOSING), budget)

@@ -20,20 +20,23 @@ def pieces(data: Dataset, cuts: list[slice]) -> Dataset:
     return Dataset(u, y, weight, [cut.stop - cut.start for cut in cuts])
 
 
-def excerpt(data: Dataset, steps: int) -> Dataset:
-    """About `steps` samples, from all over the data. Records that are short enough stay whole."""
-    if steps >= len(data.y):
-        return data
-    length = steps // _PIECES
-    cuts = [
-        slice(first, min(first + length, record.stop))
-        for record in data.records
-        for first in range(record.start, max(record.stop - length // 2, record.start + 1), length)
-    ]
+def spread(data: Dataset, count: int, length: int) -> list[slice]:
+    """Up to `count` cuts that have targets, from all over the data. Records shorter than `length` stay whole."""
+    cuts = []
+    for record in data.records:
+        steps = record.stop - record.start
+        firsts = np.linspace(record.start, max(record.stop - length, record.start), max(round(steps / length), 1))
+        cuts += [slice(first, first + min(length, steps)) for first in firsts.astype(int).tolist()]
     cuts = [cut for cut in cuts if data.weight[cut].any()]
-    count = round(steps / np.mean([cut.stop - cut.start for cut in cuts]))
-    chosen = pieces(data, [cuts[i] for i in np.unique(np.linspace(0, len(cuts) - 1, count).astype(int))])
-    return chosen if chosen.weight.any(axis=0).all() else data
+    return [cuts[i] for i in np.unique(((np.arange(count) + 0.5) * len(cuts) / count).astype(int))] if cuts else []
+
+
+def excerpt(data: Dataset, steps: int, most: int) -> Dataset:
+    """About `steps` samples in up to `most` records."""
+    if len(data.y) <= 1.5 * steps and len(data.lengths) <= most:
+        return data
+    length = min(max(steps // _PIECES, 1), max(data.lengths))
+    return pieces(data, spread(data, min(steps // length, most), length))
 
 
 def beginnings(data: Dataset, share: float) -> Dataset:

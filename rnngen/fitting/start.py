@@ -58,7 +58,7 @@ def run_start(
 ) -> list[Candidate]:
     """`warm_start` is a point to continue from. There is no candidate if no finite start can be found."""
     # Starts in a race are ranked by their held-out errors, so they share a fold.
-    kept, withheld = splits.fold(plan.data, plan.options.validation or 0.0, -1 if plan.plentiful else number)
+    kept, withheld = splits.fold(plan.data, plan.options.validation or 0.0, 0 if plan.plentiful else number)
     loss = plan.loss(kept, threads)
     held = loss.reweighted(withheld.weight) if withheld else None
     random = np.random.default_rng([plan.options.seed, number])
@@ -88,7 +88,7 @@ def run_start(
                     point = descend(plan, loss, held, point, longer, budget, share)
                     if not at_chance(plan, phase, error_of(loss, point.x)):
                         break
-            candidates.append(_candidate(index, point, loss, held))
+            candidates.append(_candidate(index, point, loss, held, plan.plentiful))
             if budget.exhausted or _overfits(candidates):
                 break
     return [candidate for candidate in candidates if candidate.error < inf]
@@ -97,10 +97,14 @@ def run_start(
 def on_pieces(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, train: Callable[[Loss, Iterate], Iterate]) -> Iterate:
     """Trains on the phase's pieces of the loss's data, each from a state of its own."""
     assert phase.pieces
-    part, x = loss.pieces(point.x, *phase.pieces)
+    part, x = loss.pieces(point.x, cuts := splits.spread(loss.data, *phase.pieces))
     trained = train(part, replace(point, x=x))
-    x = np.append(part.parts(trained.x)[0], loss.parts(point.x)[1])
-    return replace(trained, x=with_linear_states(loss, plan.form, x) if plan.form and plan.form.writable else x)
+    w, states = part.parts(trained.x)
+    x, found = np.append(w, loss.parts(point.x)[1]), dict(zip((cut.start for cut in cuts), states, strict=True))
+    firsts = [record.start for record in loss.data.records]
+    if plan.form and plan.form.writable and not found.keys() >= set(firsts):
+        x = with_linear_states(loss, plan.form, x)
+    return replace(trained, x=np.append(w, [found.get(*each) for each in zip(firsts, loss.parts(x)[1], strict=True)]))
 
 
 def _first_point(
@@ -156,11 +160,13 @@ def _next_stage(plan: FitPlan, point: Iterate, index: int) -> Iterate:
     return replace(point, center=np.where(done, point.x[: spec.n_weights], point.center), noise=0.0, resume={})
 
 
-def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None) -> Candidate:
+def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None, raced: bool) -> Candidate:
     error = error_of(loss, point.x)
     if held is None:
         return Candidate(phase, point, error, error, nan, np.zeros((2, loss.data.y.shape[1])))
     validation, weight = error_of(held, point.x), held.data.weight
+    # In a race, the records' own initial states are not trained yet, and would swamp the training error.
+    error = validation if raced else error
     both = np.average(
         [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
     )

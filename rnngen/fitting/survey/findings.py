@@ -17,7 +17,7 @@ from rnngen.fitting.survey.stepwise import Stepwise
 from rnngen.runtime.arrays import Array
 
 # The survey reads about this many targets, or this many of the outputs' correlation spans if that is more.
-_TARGETS, _LEAST_STEPS, _SPANS, _MOST_STEPS = 8000, 4000, 30, 250_000
+_TARGETS, _LEAST_STEPS, _SPANS, _MOST_STEPS = 6000, 4000, 30, 250_000
 MOST_RECORDS, _FEWEST_TARGETS = 8, 16
 _LONGEST_DELAY = 10_000
 # A gain is undecided if its standard error is this share of it.
@@ -66,8 +66,4 @@ def spikes_under(fit: ModalFit) -> Array:
 def _excerpt(data: Dataset) -> Dataset:
     density = np.count_nonzero(data.weight) / data.weight.size
     steps = max(_TARGETS / data.y.shape[1] / density, _LEAST_STEPS, _SPANS * output_span(data))
-    part = splits.excerpt(data, int(min(steps, _MOST_STEPS)) if len(data.y) > 1.5 * steps else len(data.y))
-    if len(part.lengths) > MOST_RECORDS:
-        longest = np.sort(np.argsort(part.lengths, kind="stable")[-MOST_RECORDS:])
-        part = splits.pieces(part, [part.records[number] for number in longest])
-    return part
+    return splits.excerpt(data, int(min(steps, _MOST_STEPS)), MOST_RECORDS)

@@ -113,7 +113,11 @@ def of_delays(scope: Scope, inputs: int) -> list[Move]:
     return [partial(delayed, column) for column in range(inputs if scope.longest_delay else 0)]
 
 
+def outline(scope: Scope, inputs: int) -> list[Move]:
+    return [grown, *of_delays(scope, inputs)]
+
+
 def every_move(scope: Scope, inputs: int, outputs: int) -> list[Move]:
     noises = [partial(other_noise, output) for output in range(outputs * scope.noise)]
     direct = [other_feedthrough] * scope.feedthrough
-    return [grown, *of_delays(scope, inputs), other_starts, *direct, *noises, shrunk, reshaped]
+    return [other_starts, *direct, *noises, shrunk, reshaped, *outline(scope, inputs)]

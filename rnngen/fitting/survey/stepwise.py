@@ -13,6 +13,7 @@ from rnngen.fitting.survey import moves
 from rnngen.fitting.survey.modal import Experiment, ModalFit, Start, Structure
 from rnngen.fitting.survey.moves import Move, Scope
 from rnngen.fitting.survey.projection import refined
+from rnngen.fitting.survey.scans import promising_modes
 
 # More samples than this would make ever smaller effects significant, which cost time and change nothing.
 _MOST_EVIDENCE = 4000
@@ -38,10 +39,10 @@ class Stepwise:
         fits = [self.refined(each, empty) for each in moves.proposed_delays(empty, scope)]
         return min((self._improved(fit, moves.grown) or fit for fit in fits), key=partial(self.cost, span=1.0))
 
-    def search(self, fit: ModalFit) -> ModalFit:
+    def search(self, fit: ModalFit, cycle: list[Move] | None = None) -> ModalFit:
         """Takes the moves in turn, each for as long as it gains, until none does."""
         nu, idle = self._data.u.shape[1], 0
-        cycle = moves.every_move(self.scope, nu, self._data.y.shape[1])
+        cycle = cycle or moves.every_move(self.scope, nu, self._data.y.shape[1])
         for move in cycle * _MOST_ROUNDS:
             idle += 1
             while not self._late() and (better := self._improved(fit, move)):
@@ -54,6 +55,12 @@ class Stepwise:
                 break
         return fit
 
+    def filled(self, fit: ModalFit) -> ModalFit:
+        """With the most promising resonances, significant or not, for as long as there is room."""
+        while fit.structure.order + 2 <= self.scope.most_order and not self._late():
+            fit = self.refined(fit.structure.adding(*next(promising_modes(fit))), fit)
+        return fit
+
     def fitted(self, structure: Structure, like: ModalFit | None = None) -> ModalFit:
         spread = np.sqrt(like.variance) if like else np.ones(self._data.y.shape[1])
         return ModalFit(self._experiment(structure.delays, structure.start), structure, spread)
@@ -64,7 +71,9 @@ class Stepwise:
         goal = like.misfit + self._price(like, span) - self._price(fit, span) if to_beat else np.inf
         with suppress(DataError, np.linalg.LinAlgError):
             fit = refined(fit, 0.01 if closely else self._dilution(span) / 2, goal)
-        return fit
+        noise = fit.structure.noise
+        # With its zero above its pole, the noise has no slow part. It is white, but for chance.
+        return self.fitted(replace(fit.structure, noise=noise * slow), fit) if not (slow := noise[0] >= noise[1]).all() else fit
 
     def cost(self, fit: ModalFit, span: float) -> float:
         return fit.misfit + self._price(fit, span) + fit.held_misfit * self._count / self._data.y.shape[1]
@@ -89,10 +98,10 @@ class Stepwise:
             if len(allowed) > 1:
                 allowed.sort(key=lambda each: self.fitted(each, fit).misfit)
             trial = self.refined(allowed[0], fit, to_beat=True)
-            span, (poles, zeros) = min(fit.span, trial.span), trial.structure.noise
+            span = min(fit.span, trial.span)
             gain = self.cost(fit, span) - self.cost(trial, span)
             if TRACE: print(f"  {getattr(move,'func',move).__name__:18} {gain:10.1f}", describe(trial))
-            if gain > most and (poles >= zeros).all():
+            if gain > most:
                 best, most = trial, gain
         return best
 
