@@ -73,7 +73,9 @@ def affine_form(network: Network) -> AffineForm | None:
         slopes = system(1.0) - origin
         slopes[np.abs(slopes) < _TOLERANCE] = 0
         # With each weight at its own number, an entry shows whose it is.
-        numbers = np.nan_to_num((system(np.arange(len(free))) - origin) / slopes).round().clip(0, len(free) - 1)
+        numbers = (
+            np.nan_to_num((system(np.arange(len(free))) - origin) / slopes).round().clip(0, len(free) - 1)
+        )
         writable = not fed and bool(slopes.all()) and len(np.unique(numbers)) == entries
         form = AffineForm(n, free[numbers.astype(int)], origin, slopes, writable)
         point = random.normal(0, 3, width)
@@ -88,7 +90,7 @@ class LinearStart(NamedTuple):
 
 
 def whitened(system: Array, states: Array) -> LinearStart:
-    """In coordinates where `states` have zero mean and unit covariance, and slow ones stand apart from fast."""
+    """In coordinates where `states` have zero mean and unit covariance, and slow ones stand apart."""
     system, states = standardised_states(system, states)
     n, mean = states.shape[1], states.mean(axis=0)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(states.T, bias=True)))
@@ -103,19 +105,6 @@ def whitened(system: Array, states: Array) -> LinearStart:
     result[:, :n] = result[:, :n] @ basis
     result[:n] = np.linalg.solve(basis, result[:n])
     return LinearStart(result, np.clip(np.sqrt(np.abs(squares)), 1 / len(states), 1))
-
-
-def weight_units(network: Network, w: Array, rates: Array) -> Array:
-    """Each weight's natural size. A slow state sums up what feeds it, so those weights are as small as its steps."""
-    random, sizes = np.random.default_rng(0), np.append(rates, np.ones(network.n_outputs))
-    u, state = random.normal(size=(1, network.n_inputs)), random.normal(size=network.n_state)
-
-    def step(moved: int) -> Array:
-        output, following = network.simulate(w + (np.arange(len(w)) == moved), u, state, True)
-        return np.append(following, output)
-
-    before = step(-1)
-    return np.array([sizes[step(weight) != before].min(initial=1.0) for weight in range(len(w))])
 
 
 def standardised_states(system: Array, states: Array) -> tuple[Array, Array]:
@@ -136,7 +125,7 @@ def one_sample_later(system: Array, n: int) -> Array:
 
 
 def first_state(system: Array, n: int, errors: Array) -> Array:
-    """The likeliest initial state of a whitened system, given its errors from the zero state; NaN if missing."""
+    """The likeliest correction to a whitened system's initial state, given its errors; NaN is missing."""
     seen, power = system[None, n:, :n], system[:n, :n]
     while len(seen) < min(len(errors), _HEAD):
         seen, power = np.concatenate([seen, seen @ power]), power @ power

@@ -13,7 +13,10 @@ def iteration_seconds(network: Network, method: str, steps: int, window: int = W
     gradient = 5e-8 + 2e-10 * spec.n_weights + 1e-9 * sum(equation.value.size for equation in spec.equations)
     if method == "adam":
         batch = BATCH_SIZE * min(window * (1 + WARMUP / WINDOW), steps)
-        return steps_per_sweep(steps, window) * (4e-4 + batch * gradient * network.dtype.itemsize / 16) + steps * gradient
+        return (
+            steps_per_sweep(steps, window) * (4e-4 + batch * gradient * network.dtype.itemsize / 16)
+            + steps * gradient
+        )
     if method == "lm":
         matrix = (n + state) * (2.8e-11 * n * spec.n_outputs + 5e-11 * state**2 + 2e-9)
         return 1e-3 + 1e-11 * n**3 + steps * (4 * gradient + min(matrix, _SKETCHED * gradient))

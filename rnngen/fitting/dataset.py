@@ -69,11 +69,13 @@ def predictor_columns(data: Dataset) -> list[int]:
     first = data.records[0]
     pairs = (np.array([u[1:], y[:-1]]) for u, y in zip(data.u[first].T, data.y[first].T, strict=False))
     with np.errstate(all="ignore"):
-        return [n for n, pair in enumerate(pairs) if pair.shape[1] > 2 and np.corrcoef(pair)[0, 1] > 1 - 1e-14]
+        return [
+            n for n, pair in enumerate(pairs) if pair.shape[1] > 2 and np.corrcoef(pair)[0, 1] > 1 - 1e-14
+        ]
 
 
 def output_span(data: Dataset) -> float:
-    """The outputs' correlation span, from all over the data, since a long record's beginning may not show it."""
+    """The outputs' correlation span, from all over the data: a long record's beginning may not show it."""
     y = np.nan_to_num(data.y - np.nanmean(data.y, axis=0))
     stride = 1 + len(y) // _MOST_SPECTRUM_STEPS
     coarse = correlation_span(y[::stride])

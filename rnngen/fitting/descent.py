@@ -1,6 +1,5 @@
 """Runs the optimiser on the penalised loss for one phase of training."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -110,13 +109,17 @@ def descend(
 
     settings: dict[str, Any] = {}
     if phase.method == "lm":
-        scaling = "diagonal" if spec.physical else np.append(plan.units**-2, np.ones(len(point.x) - spec.n_weights))
+        scaling = (
+            "diagonal" if spec.physical else np.append(plan.units**-2, np.ones(len(point.x) - spec.n_weights))
+        )
         damping = point.resume.get("damping", _DAMPING)
         settings = {"damping": damping if phase.pieces else min(damping, _DAMPING), "scaling": scaling}
     elif phase.method == "adam":
         seed = plan.options.seed + len(point.history)
         settings = {"rate": phase.rate, "steps": loss.steps_per_sweep, "seed": seed, "beta2": 0.99}
     later = np.append(per_weight(spec, "stage") > phase.stage, np.zeros(len(point.x) - spec.n_weights, bool))
+    if plan.zeros is not None:
+        later[: spec.n_weights] |= plan.zeros
     # A drift is measured from where the first record starts.
     later[spec.n_weights :][plan.plant.n_state : spec.n_state] = True
     result = minimize(
@@ -134,7 +137,9 @@ def descend(
     return Iterate(result.x, point.center, True, noise, l2, result.reason.value, result.resume, history)
 
 
-def in_rounds(plan: FitPlan, phase: PathStep, budget: TrainingBudget, share: float, loss: Loss, point: Iterate) -> Iterate:
+def in_rounds(
+    plan: FitPlan, phase: PathStep, budget: TrainingBudget, share: float, loss: Loss, point: Iterate
+) -> Iterate:
     """The phase's iterations, with penalties that follow the error down."""
     deadline = monotonic() + share * budget.seconds
     for _ in range(-(-phase.iterations // _ROUND)):
@@ -143,13 +148,15 @@ def in_rounds(plan: FitPlan, phase: PathStep, budget: TrainingBudget, share: flo
     return point
 
 
-def until_levelled(plan: FitPlan, phase: PathStep, budget: TrainingBudget, loss: Loss, point: Iterate) -> Iterate:
+def until_levelled(
+    plan: FitPlan, phase: PathStep, budget: TrainingBudget, loss: Loss, point: Iterate
+) -> Iterate:
     """The phase again and again, with penalties that follow the error down."""
     rounding = 1e-14 * np.nanmax(np.abs(loss.data.y))
     least = _LEAST_PHYSICAL_GAIN if plan.network.spec.physical else _LEAST_GAIN
     if phase.pieces:
         # Less than what the weights gain by chance on these pieces says little about the rest.
-        least = max(least, float(os.environ.get("LG", 1)) * plan.network.spec.n_free / np.count_nonzero(loss.data.weight))
+        least = max(least, plan.network.spec.n_free / np.count_nonzero(loss.data.weight))
     while True:
         before = error_of(loss, point.x)
         point = descend(plan, loss, None, point, phase, budget)
@@ -173,9 +180,7 @@ def _noise(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep) -> float:
     return float(min(square * span, point.noise or unit * (span if point.trained else _FIRST_NOISE)))
 
 
-def _penalised(
-    plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, noise: float
-) -> tuple[Any, float]:
+def _penalised(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, noise: float) -> tuple[Any, float]:
     """The objective, and its L2 weight."""
     spec, options = plan.network.spec, plan.options
     states = np.zeros(len(point.x) - spec.n_weights)

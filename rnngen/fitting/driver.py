@@ -109,8 +109,14 @@ def train(
     )
     scaled = balanced(networks[0].spec, clean.scaled(*scalings, networks[0].dtype))
     size = None if searched else state_size(spec, sizes, networks[0].spec)
-    job = Fitting(networks, searched, size, scaled, delays, given.audio, options, start, executor)
-    with task_runner(options.threads, options.time_limit, progress) as runner, np.errstate(all="ignore"), one_thread():
-        outcome, found, spikes = job.run(runner)
+    with (
+        task_runner(options.threads, options.time_limit, progress) as runner,
+        np.errstate(all="ignore"),
+        one_thread(),
+    ):
+        course = Fitting(
+            networks, searched, size, scaled, delays, given.audio, options, start, executor, runner
+        )
+        outcome, found, spikes = course.run()
         marked[:, given.widths[0] :] |= spikes
         return finished_model(outcome, found, Origin(given, raw, marked, scalings, earlier), options, runner)

@@ -1,4 +1,4 @@
-"""The survey's linear plant in a spec's weights: as a start for its later stages, or as the finished model."""
+"""The survey's linear plant in a spec's weights: as a start for later stages, or as the finished model."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 from rnngen.fitting import affine, splits
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.loss import Loss
+from rnngen.fitting.options import Options
 from rnngen.fitting.outcome import Outcome
 from rnngen.fitting.setting import Setting
 from rnngen.fitting.survey.findings import MOST_RECORDS, Survey
@@ -15,7 +16,6 @@ from rnngen.fitting.survey.modal import ModalFit, Start
 from rnngen.fitting.survey.moves import Scope
 from rnngen.fitting.survey.realisation import realised
 from rnngen.fitting.survey.stepwise import Stepwise
-from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.weights import stages
 
@@ -23,14 +23,14 @@ from rnngen.runtime.weights import stages
 _MOST_REGRESSORS = 20_000_000
 
 
-def linear_start(found: Survey, n: int, setting: Setting, plentiful: bool, late: Callable[[], bool]) -> affine.LinearStart:
-    """The system with n whitened states. Plentiful data can decide modes that its excerpt could not."""
+def linear_start(found: Survey, n: int, setting: Setting, late: Callable[[], bool]) -> affine.LinearStart:
+    """The system with n whitened states. All the data can decide modes that an excerpt could not."""
     fit = found.fit
     if fit.structure.order > n:
         search = Stepwise(fit.experiment.whole, Scope(n, 0, False, False, ()), late)
         none = replace(fit.structure, poles=fit.structure.poles[:0], shapes=fit.structure.shapes[:, :0])
         fit = search.search(search.fitted(none))
-    elif plentiful and not found.plant.explains:
+    elif found.partial and not found.plant.explains:
         fit = Stepwise(fit.experiment.whole, Scope(n, 0), late).filled(fit)
     start = affine.whitened(*realised(fit, n))
     return start._replace(system=affine.one_sample_later(start.system, n)) if setting.guarded else start
@@ -43,7 +43,12 @@ def can_finish(found: Survey, data: Dataset) -> bool:
 
 
 def linear_outcome(
-    network: Network, form: affine.AffineForm, found: Survey, setting: Setting, data: Dataset, seed: int, validates: bool
+    network: Network,
+    form: affine.AffineForm,
+    found: Survey,
+    setting: Setting,
+    data: Dataset,
+    options: Options,
 ) -> Outcome:
     """The survey's structure, fitted to all the data."""
     data, like = setting.applied(data), found.fit
@@ -54,13 +59,16 @@ def linear_outcome(
         return Stepwise(part, Scope(0, 0)).refined(structure, like, closely=True)
 
     fit, held_squares = fitted(data), None
-    if validates and (weight := data.weight - (kept := splits.without_ends(data)).weight).any():
+    if options.validation != 0 and (weight := data.weight - (kept := splits.without_ends(data)).weight).any():
         held_squares = np.array([np.nansum(weight * fitted(kept).errors ** 2, axis=0), weight.sum(axis=0)])
     system, states = realised(fit, network.n_state)
     system, states = affine.standardised_states(system, states)
-    x = np.append(form.write(network.init(seed).astype(float), system), states[[r.start for r in data.records]])
+    x = np.append(
+        form.write(network.init(options.seed).astype(float), system), states[[r.start for r in data.records]]
+    )
     error = np.sqrt(np.average(np.nan_to_num(fit.errors) ** 2, weights=data.weight))
     validation = np.nan if held_squares is None else np.sqrt(np.divide(*held_squares.sum(axis=1)))
     setting = replace(setting, noise=structure.noise if structure.coloured.any() else None)
-    outcome = Outcome(Loss(network, data, 1), x, setting, stages(network.spec)[0])
-    return replace(outcome, history=np.array([[error, validation]]), held_squares=held_squares)
+    reason, history = "time_limit" if found.plant.cut_short else "converged", np.array([[error, validation]])
+    loss, stage = Loss(network, data, 1), stages(network.spec)[0]
+    return Outcome(loss, x, setting, stage, reason=reason, history=history, held_squares=held_squares)

@@ -13,7 +13,7 @@ import numpy as np
 
 from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset, correlation_span
-from rnngen.fitting.windows import BATCH_SIZE, WARMUP, WINDOW, Windows, default_window, steps_per_sweep
+from rnngen.fitting.windows import BATCH_SIZE, Windows, default_window, steps_per_sweep
 from rnngen.optim import options
 from rnngen.optim.objective import Sketch
 from rnngen.runtime.arrays import Array

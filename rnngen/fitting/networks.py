@@ -89,7 +89,9 @@ def state_size(source: Any, sizes: Any, spec: Spec) -> str | None:
         return None
     unset = (name for name in spec.sizes if name not in ("nu", "ny", *(sizes or {})))
     alike = (name for name in unset if spec.sizes[name] == spec.n_state)
-    return next((name for name in alike if _with_size(spec, name, spec.n_state + 1).n_state == spec.n_state + 1), None)
+    return next(
+        (name for name in alike if _with_size(spec, name, spec.n_state + 1).n_state == spec.n_state + 1), None
+    )
 
 
 def resized(network: Network, size: str, value: int) -> Network:

@@ -17,11 +17,12 @@ class Outcome:
     stage: int  # the last that was trained
     method: str = "lm"
     reason: str = "converged"
-    starts: int = 1
     l2: float = 0.0
     history: Array = field(default_factory=lambda: np.empty((0, 2)))  # the training and the validation error
     held_squares: Array | None = None  # for each output: the weighted sum of squared errors, and of weights
     standard_errors: Array | None = None
+    starts: int = 1
     search: tuple[tuple[dict[str, int], float], ...] = ()
     warnings: tuple[str, ...] = ()
+    dispute: float = 0.0  # how far the best starts differ on new input, as a share of the output's spread
     cut_short: bool = False  # it ended before any start had reached the later stages

@@ -15,12 +15,13 @@ import numpy as np
 
 from rnngen.errors import OptionError
 from rnngen.fitting import splits
-from rnngen.fitting.affine import AffineForm, LinearStart, affine_form, weight_units
+from rnngen.fitting.affine import AffineForm, LinearStart, affine_form
 from rnngen.fitting.costs import iteration_seconds
 from rnngen.fitting.dataset import Dataset, output_span
 from rnngen.fitting.innovations import noise_outputs, with_noise_model
 from rnngen.fitting.loss import Loss, compile_kernels
 from rnngen.fitting.options import Options
+from rnngen.fitting.structure import block_forms, weight_units
 from rnngen.fitting.windows import BATCH_SIZE, WINDOW, default_window, steps_per_sweep
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
@@ -32,16 +33,16 @@ _DEFAULT_SECONDS, _QUICK_ITERATION = 10.0, 0.1
 _MOST_STARTS, _RACED_STARTS, _MOST_FINALISTS = 12, 4, 6
 # The most weights for lm: if it is asked for, from a linear start or a grey box's guess, and after adam.
 _MOST_ASKED, _MOST_GUIDED, _MOST_POLISHED = 10_000, 5000, 2000
-# An initial state is trained if it is no larger than this, and its record has this many targets for each entry.
+# An initial state is trained if it is no larger than this, and its record has this many targets an entry.
 _MOST_FREE_STATE, _TARGETS_PER_STATE = 300, 5
 
-_STRONGEST, _WEAKEST, _PATH_ITERATIONS = 64.0, 1 / 64, 12
+_STRONGEST, _WEAKEST, _PATH_ITERATIONS = 4.0, 1 / 256, 12
 
 # Data is plentiful with this many targets for each weight. The first pieces then hold this many, and each is
 # this long, or this many of the plant's time scale.
 _PLENTIFUL, _FIRST_TARGETS, _SHORTEST_PIECE, _TIME_SCALES = 100, 8, 250, 6
 _FIRST_PIECES, _MOST_PIECES, _LAST_PIECE = 8, 32, 4000
-# The penalty's strength and the iterations on the first pieces, which the starts race through, and on all later.
+# The penalty's strength and the iterations: on the batches that the starts race through, and later.
 _RACE, _LATER = ((1.0, 48), (0.3, 24), (0.1, 16)), (0.1, 8)
 
 # With more samples than this, adam needs no search for a penalty: it stops early instead.
@@ -76,6 +77,7 @@ class FitPlan:
     starts: int
     finalists: int
     last_iterations: float
+    zeros: Array | None = None  # the weights that a block form holds at zero
 
     @property
     def plentiful(self) -> bool:
@@ -142,7 +144,9 @@ def make_plans(
         network = plant if noise is None else Network(with_noise_model(plant.spec, noise), plant.dtype)
         units = np.ones(network.n_weights)
         if start and form:
-            units[: plant.n_weights] = weight_units(plant, form.write(plant.init(0), start.system), start.rates)
+            units[: plant.n_weights] = weight_units(
+                plant, form.write(plant.init(0), start.system), start.rates
+            )
         plan = FitPlan(plant, network, system, units, form, data, options, [], [], 1, _MOST_FINALISTS, inf)
         if pieces:
             plan = _race(plan, pieces, seconds, continued)
@@ -157,6 +161,14 @@ def make_plans(
     return plans
 
 
+def block_plans(plan: FitPlan) -> list[FitPlan]:
+    """The same plan for each simpler form of the spec, if the data is too scarce to tell every weight."""
+    if plan.form is None or plan.system is None or plan.plentiful or not plan.options.validation:
+        return []
+    masks = block_forms(plan.plant, plan.form.write(plan.plant.init(0), plan.system))
+    return [replace(plan, zeros=np.pad(mask, (0, plan.network.n_weights - len(mask)))) for mask in masks]
+
+
 def _growing_pieces(network: Network, system: Array | None, data: Dataset) -> list[tuple[int, int]]:
     """Each batch has twice the samples of the one before. There are none unless the data is plentiful."""
     steps, targets, n = len(data.y), np.count_nonzero(data.weight), network.n_state
@@ -165,10 +177,12 @@ def _growing_pieces(network: Network, system: Array | None, data: Dataset) -> li
         poles = np.abs(np.linalg.eigvals(system[:n, :n]))
         scale = max(scale, min(-1 / np.log(poles[poles < 1].max(initial=0.5)), _SHORTEST_PIECE / 2))
     shortest, longest = max(_SHORTEST_PIECE, _TIME_SCALES * scale), max(data.lengths)
-    samples = max(_FIRST_PIECES * min(shortest, longest), _FIRST_TARGETS * network.spec.n_free * steps / targets)
+    samples = max(
+        _FIRST_PIECES * min(shortest, longest), _FIRST_TARGETS * network.spec.n_free * steps / targets
+    )
     if targets < _PLENTIFUL * network.spec.n_free or samples * 2 ** len(_RACE) > steps:
         return []
-    batches = []
+    batches: list[tuple[int, int]] = []
     while 2 * samples <= steps:
         count = min(_FIRST_PIECES * 2 ** (len(batches) // 2), _MOST_PIECES)
         length = int(min(max(samples / count, shortest), longest))
@@ -180,11 +194,22 @@ def _growing_pieces(network: Network, system: Array | None, data: Dataset) -> li
 def _race(plan: FitPlan, pieces: list[tuple[int, int]], seconds: float, continued: bool) -> FitPlan:
     *earlier, last = stages(plan.network.spec)
     settings = [*_RACE, *[_LATER] * len(pieces)]
-    steps = [PathStep("lm", last, *setting, pieces=batch) for setting, batch in zip(settings, pieces, strict=False)]
+    steps = [
+        PathStep("lm", last, *setting, pieces=batch) for setting, batch in zip(settings, pieces, strict=False)
+    ]
     raced = [] if continued else [replace(steps[0], stage=stage) for stage in earlier]
     raced += steps[: len(_RACE)]
-    cost = sum(each.iterations * iteration_seconds(plan.network, "lm", np.prod(each.pieces)) for each in steps[: len(_RACE)])
-    return replace(plan, phases=raced, later=[*steps[len(_RACE) :], _on_all_pieces(plan, pieces[0][1])], starts=int(np.clip(seconds / cost // 2 * 2, 1, _RACED_STARTS)), finalists=1)
+    batches = zip(_RACE, pieces, strict=False)
+    cost = sum(
+        each[1] * iteration_seconds(plan.network, "lm", count * length) for each, (count, length) in batches
+    )
+    return replace(
+        plan,
+        phases=raced,
+        later=[*steps[len(_RACE) :], _on_all_pieces(plan, pieces[0][1])],
+        starts=int(np.clip(seconds / cost // 2 * 2, 1, _RACED_STARTS)),
+        finalists=1,
+    )
 
 
 def _adam_race(plan: FitPlan, seconds: float) -> FitPlan:
@@ -193,17 +218,24 @@ def _adam_race(plan: FitPlan, seconds: float) -> FitPlan:
     sweeps = -(-_RACED_UPDATES // steps_per_sweep(steps, window))
     *earlier, last = stages(plan.network.spec)
     phases = [PathStep("adam", stage, 1.0, sweeps, _RACED_RATES[0]) for stage in earlier]
-    phases += [PathStep("adam", last, _WEAKEST**2, sweeps, rate) for rate in _RACED_RATES]
+    phases += [PathStep("adam", last, _WEAKEST / 16, sweeps, rate) for rate in _RACED_RATES]
     cost = len(phases) * sweeps * iteration_seconds(plan.network, "adam", steps, window)
     starts = int(np.clip(2 * seconds / cost // 2 * 2, 2, _MOST_STARTS))
-    return replace(plan, phases=phases, later=[_on_all_pieces(plan, 1)], starts=starts, finalists=min(starts // 2, 2))
+    return replace(
+        plan, phases=phases, later=[_on_all_pieces(plan, 1)], starts=starts, finalists=min(starts // 2, 2)
+    )
 
 
 def _on_all_pieces(plan: FitPlan, shortest: int) -> PathStep:
     """A batch fills the vectors and the cores, which one long record cannot."""
     steps = len(plan.data.y)
     length = min(max(steps // _MOST_PIECES, shortest, _LAST_PIECE), max(plan.data.lengths))
-    return PathStep("lm", stages(plan.network.spec)[-1], *_LATER, pieces=(2 * (steps // length + len(plan.data.lengths)), length))
+    return PathStep(
+        "lm",
+        stages(plan.network.spec)[-1],
+        *_LATER,
+        pieces=(2 * (steps // length + len(plan.data.lengths)), length),
+    )
 
 
 def _penalty_path(plan: FitPlan, method: str, seconds: float, continued: bool) -> FitPlan:
@@ -213,16 +245,26 @@ def _penalty_path(plan: FitPlan, method: str, seconds: float, continued: bool) -
     rates = (0.0,) if method != "adam" else _ADAM_RATES[3:] if continued else _ADAM_RATES
     only_linear = plan.form is not None and not earlier
     stops_early = method == "adam" and len(plan.data.y) > _ADAM_PLENTY
-    strengths = np.full(len(rates), _WEAKEST**2 if stops_early else 1.0)
-    if options.l2 is None and options.validation and plan.penalised.any() and not (only_linear or stops_early):
-        # From random weights, the strongest penalties would only crush the network.
-        strongest = _STRONGEST if earlier or continued else _STRONGEST / 16
+    strengths = np.full(len(rates), _WEAKEST / 16 if stops_early else 1.0)
+    if (
+        options.l2 is None
+        and options.validation
+        and plan.penalised.any()
+        and not (only_linear or stops_early)
+    ):
+        # A model that is trained on may be right already, and a little new data should then leave it so.
+        strongest = 16 * _STRONGEST if continued else _STRONGEST
         strengths = np.geomspace(strongest, _WEAKEST, round(np.log(strongest / _WEAKEST) / np.log(4)) + 1)
     schedule = np.interp(np.linspace(0, 1, len(strengths)), np.linspace(0, 1, len(rates)), rates)
     steps = [] if continued else [(stage, 1.0, rates[0]) for stage in earlier]
     steps += [(last, float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
 
-    cost, iterations = iteration_seconds(plan.network, method, len(plan.data.y), options.window or default_window(plan.data)), _PATH_ITERATIONS
+    cost, iterations = (
+        iteration_seconds(
+            plan.network, method, len(plan.data.y), options.window or default_window(plan.data)
+        ),
+        _PATH_ITERATIONS,
+    )
     if method == "adam":
         iterations = int(np.clip(2 * seconds / cost / len(steps), 4, 30))
     elif method not in ("lm", "newton-cg"):

@@ -11,8 +11,6 @@ import numpy as np
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.descent import Iterate, descend, error_of, until_levelled
-from rnngen.fitting.loss import Loss
-from rnngen.fitting.plan import FitPlan, PathStep
 from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.search import SearchResult
 from rnngen.fitting.selection import ranking
@@ -37,7 +35,11 @@ def refit(
     if not points:
         raise DataError("every model found on parts of the data diverges on the whole: try more starts")
     # Where validation has stopped the search, more training than it has judged would overfit.
-    to_the_end = plan.plentiful or plan.is_linear(plan.phases[selection.phase]) or selection.phase == len(plan.phases) - 1
+    to_the_end = (
+        plan.plentiful
+        or plan.is_linear(plan.phases[selection.phase])
+        or selection.phase == len(plan.phases) - 1
+    )
     trained = retrained(found, data, points, to_the_end, runner, deadline)
     for group in (trained, points):
         if bounded := {point: y for point in group if (y := stress_test.response(point.x)) is not None}:
@@ -48,7 +50,12 @@ def refit(
 
 
 def retrained(
-    found: SearchResult, data: Dataset, points: list[Iterate], to_the_end: bool, runner: TaskRunner, deadline: float
+    found: SearchResult,
+    data: Dataset,
+    points: list[Iterate],
+    to_the_end: bool,
+    runner: TaskRunner,
+    deadline: float,
 ) -> list[Iterate]:
     """For one round, or to the end: through the plan's later phases, and then until the error levels off."""
     plan, limit = found.plan, found.plan.options.max_iter

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rnngen.fitting import remarks
+from rnngen.fitting import remarks, splits
 from rnngen.fitting.dataset import Dataset, Measurements
 from rnngen.fitting.disturbance import disturbance_in
-from rnngen.fitting.outcome import Outcome
 from rnngen.fitting.options import Options
-from rnngen.fitting.states import prior_of
+from rnngen.fitting.outcome import Outcome
 from rnngen.fitting.runner import TaskRunner
+from rnngen.fitting.setting import Setting
+from rnngen.fitting.states import prior_of
 from rnngen.fitting.survey import outliers
 from rnngen.fitting.survey.filters import shifted
 from rnngen.fitting.survey.findings import Survey
@@ -21,7 +22,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.sampling.rates import same_rate
 from rnngen.system import Scaling
 
-# Samples of silence that an audio model settles on, and measured ones that a skipped first state is fitted to.
+# Samples of silence that an audio model settles on, and of output that a late start's state is fitted to.
 _SILENCE, _HEAD = 1 << 16, 200
 
 
@@ -36,7 +37,9 @@ class Origin:
     earlier: Model | None
 
 
-def finished_model(outcome: Outcome, found: Survey | None, origin: Origin, options: Options, runner: TaskRunner) -> Model:
+def finished_model(
+    outcome: Outcome, found: Survey | None, origin: Origin, options: Options, runner: TaskRunner
+) -> Model:
     loss, given, earlier = outcome.loss, origin.given, origin.earlier
     clean, errors = outliers.without(origin.raw, origin.marked), loss.errors(outcome.x)
     w, states = loss.parts(outcome.x)
@@ -48,7 +51,6 @@ def finished_model(outcome: Outcome, found: Survey | None, origin: Origin, optio
         input_names=earlier.input_names if earlier and not given.input_names else given.input_names,
         output_names=earlier.output_names if earlier and not given.output_names else given.output_names,
         sample_time=earlier.sample_time if earlier and not given.sample_time else given.sample_time,
-        time_step=_time_step(given, earlier),
         state=states[0],
         prior=prior_of(loss, outcome.x),
         disturbance=None if loss.network.spec.losses else disturbance_in(loss.data, -errors),
@@ -74,27 +76,36 @@ def finished_model(outcome: Outcome, found: Survey | None, origin: Origin, optio
         set_aside=_set_aside(model, origin),
     )
     warnings = remarks.warnings(model, training, outcome, found, given, clean)
-    model.training = replace(training, warnings=(*outcome.warnings, *warnings))
-    before = np.zeros(clean.u.shape[1]) if given.audio else clean.u[0]
-    if given.audio and len(before):
-        model.state = _checked(model, model.network.simulate(model.w, np.tile(model.input_scaling.to_inner(before), (_SILENCE, 1)), model.state, True)[1])
-    elif skipped := outcome.setting.skipped:
-        head = shifted(clean, outcome.setting.delays)
-        u, y = (rows[head.records[0]][: skipped + _HEAD].copy() for rows in (head.u, head.y))
-        y[:skipped] = np.nan
-        model.state = _checked(model, model.initial_state(u, y))
-    return delayed(model, outcome.setting.delays, before)
+    training = replace(training, warnings=(*outcome.warnings, *warnings))
+    state = _settled(model) if given.audio else _before_late_start(model, outcome.setting, clean)
+    model = Model(
+        **model.fields() | {"state": state}, time_step=_time_step(given, earlier), training=training
+    )
+    return delayed(model, outcome.setting.delays, 0 * clean.u[0] if given.audio else clean.u[0])
 
 
-def _checked(model: Model, state: Array) -> Array:
-    return state if np.isfinite(state).all() else model.state
+def _settled(model: Model) -> Array:
+    """The state after a long silence. A clip may be cut in mid-note, and its first state would click."""
+    silence = np.tile(model.input_scaling.to_inner(np.zeros(model.network.n_inputs)), (_SILENCE, 1))
+    state = model.network.simulate(model.w, silence, model.state, True)[1]
+    return np.asarray(state if silence.size and np.isfinite(state).all() else model.state)
+
+
+def _before_late_start(model: Model, setting: Setting, data: Dataset) -> Array:
+    """The state at the first sample, where training skipped some."""
+    if not setting.skipped or data.lengths[0] <= setting.skipped:
+        return model.state
+    first = shifted(splits.pieces(data, data.records[:1]), setting.delays)
+    u, y = (rows[: setting.skipped + _HEAD].copy() for rows in (first.u, first.y))
+    y[: setting.skipped] = np.nan
+    return model.initial_state(u, y)
 
 
 def _input_range(u: Array, earlier: Model | None) -> Array | None:
     """A model that is trained on has seen its earlier inputs too, which it may have no record of."""
-    if earlier and earlier.input_range is None:
+    if (before := earlier.input_range if earlier else u[:0]) is None:
         return None
-    seen = np.vstack([u.min(axis=0), u.max(axis=0), *(earlier.input_range if earlier else ())])
+    seen = np.vstack([u.min(axis=0), u.max(axis=0), before])
     return np.array([seen.min(axis=0), seen.max(axis=0)])
 
 

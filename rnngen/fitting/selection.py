@@ -4,10 +4,7 @@ Held-out samples resemble the training samples too much to reveal every bad mode
 runs on new input: one that blows up is dropped, and one that strays from the others is marked down.
 """
 
-import os
 from dataclasses import dataclass, replace
-from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,30 +16,21 @@ from rnngen.runtime.arrays import Array
 from rnngen.spec.targets import outputs_read_targets
 
 _SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
-_NEAR_INPUTS = 2
 # The harsher input is this much stronger, and straying on it counts this much.
 _HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
 # A model has blown up when it gets this many times further out than the targets or its linear part do.
 _DIVERGED = 8.0
-# Each phase must lower the squared error by this share, and a new stage by more.
-_PHASE_MARGIN, _STAGE_MARGIN = 0.02, 0.15
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS = 6
-_MOST_COMPARED = 16
 # A start is stuck if its training error is this many times the lowest.
 _POOR_MINIMUM = 3.0
 
 
-class Response(NamedTuple):
-    near: Array
-    far: Array
-
-
-_NO_RESPONSE = Response(np.zeros(1), np.zeros(1))
+_NO_RESPONSE = np.zeros(1)
 
 
 class StressTest:
-    """New input for one network: some near the training input, some like it, and some harsher."""
+    """New input for one network: some like the training input, and some harsher."""
 
     def __init__(self, plan: FitPlan, data: Dataset, firsts: list[Candidate]) -> None:
         self._network = network = plan.plant
@@ -51,8 +39,7 @@ class StressTest:
         random, mean = np.random.default_rng(plan.options.seed), data.u.mean(axis=0)
         usual, other = (splits.reshuffled(data.u, steps, random) for _ in range(2))
         harsh = other if network.spec.physical else mean + _HARSH_GAIN * (other - mean)
-        first = data.u[data.records[0]][:_LONGEST_PROBE]
-        self._inputs = [*(splits.blended(first, random) for _ in range(_NEAR_INPUTS)), usual, harsh]
+        self._inputs = [usual, harsh]
         self._middle = np.nanmean(data.y, axis=0)
         reach = np.maximum(np.nanmax(np.abs(data.y - self._middle), axis=0), 1)
         if network.spec.physical:
@@ -65,14 +52,14 @@ class StressTest:
         # Free runs of a series part ways even when all are right, and physical models share their form.
         self._compares = network.n_inputs > 0 and bool(plan.penalised.any())
 
-    def response(self, x: Array) -> Response | None:
+    def response(self, x: Array) -> Array | None:
         """None if the model blows up."""
-        *near, usual, harsh = outputs = self._outputs(x)
+        usual, harsh = outputs = self._outputs(x)
         if not all((np.abs(y - self._middle) < self._limit).all() for y in outputs):
             return None
         if not self._compares:
             return _NO_RESPONSE
-        return Response(np.vstack(near), np.vstack([usual, _HARSH_SHARE**0.5 * harsh]))
+        return np.vstack([usual, _HARSH_SHARE**0.5 * harsh])
 
     def _outputs(self, x: Array) -> list[Array]:
         w, state = x[: self._network.n_weights], x[self._first_state :][: self._network.n_state]
@@ -83,7 +70,7 @@ class StressTest:
 class ModelSelection:
     phase: int
     ranked: list[Candidate]
-    responses: list[Response]
+    responses: list[Array]
     errors: Array  # each start's squared validation error
     square: float  # the squared error to expect on new data
     held_squares: Array  # the sum of the candidates'
@@ -92,10 +79,19 @@ class ModelSelection:
     def score(self) -> float:
         return float(np.sign(self.square) * abs(self.square) ** 0.5)
 
+    @property
+    def dispute(self) -> float:
+        """How far the better starts part on the usual new input, as a share of the response's spread."""
+        better = [each[: len(each) // 2] for each in self.responses[: (len(self.responses) + 1) // 2]]
+        if len(better) < 2 or not better[0].size:
+            return 0.0
+        spread = np.maximum(better[0].std(axis=0), 1)
+        return float(np.median([np.sqrt(np.mean(((each - better[0]) / spread) ** 2)) for each in better[1:]]))
+
 
 def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]) -> ModelSelection:
     """The most cautious phase that is not clearly worse than the best."""
-    if not plan.is_linear(plan.phases[0]):
+    if not plan.is_linear(plan.phases[0]) and not plan.plentiful:
         starts = _without_poor_minima(starts)
     responses = {
         candidate: stress_test.response(candidate.point.x) for start in starts for candidate in start
@@ -115,27 +111,35 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
             ranked = [list(bounded)[i] for i in order]
             # A start that failed says nothing about the ones that are kept.
             held = np.sum([c.held_squares for c in ranked if c.error <= 3 * abs(ranked[0].error)], axis=0)
-            square = float(typical + (_excess_variance(bounded) if os.environ.get('XV') else 0))
-            selections.append(ModelSelection(phase, ranked, list(bounded.values()), errors, square, held))
+            selections.append(
+                ModelSelection(phase, ranked, [bounded[c] for c in ranked], errors, float(typical), held)
+            )
     if not plan.options.validation:
         return selections[-1]
 
+    # The data has shown curvature already, so a simpler stage must really be the best.
+    stage = plan.phases[min(selections, key=lambda each: each.square).phase].stage
+    selections = [each for each in selections if plan.phases[each.phase].stage == stage]
+    return selections[_simplest(selections)]
+
+
+def _simplest(selections: list[ModelSelection]) -> int:
+    """The place of the first that is within one standard error of the best."""
     best = min(selections, key=lambda each: each.square)
-    if os.environ.get("T"): print([(s.phase, round(s.score,4), len(s.ranked), round(_standard_error_factor(s.errors, best.errors),3)) for s in selections])
     return next(
-        each
-        for each in selections
+        place
+        for place, each in enumerate(selections)
         if each is best or each.square <= best.square * _standard_error_factor(each.errors, best.errors)
     )
 
 
-def ranking(errors: list[float], responses: list[Response], others: list[Response]) -> list[int]:
+def ranking(errors: list[float], responses: list[Array], others: list[Array]) -> list[int]:
     """By error on the data plus distance from the median response, in which `others` have a say too."""
     costs = np.array(errors) * np.abs(errors)
-    everyone = [each.far for each in (*responses, *others) if each.far.shape == responses[0].far.shape]
+    everyone = [each for each in (*responses, *others) if each.shape == responses[0].shape]
     if len(everyone) > 2:
         median = np.median(everyone, axis=0)
-        costs += [2 * np.mean((response.far - median) ** 2) for response in responses]
+        costs += [2 * np.mean((response - median) ** 2) for response in responses]
     return [int(i) for i in np.argsort(costs, kind="stable")]
 
 
@@ -149,15 +153,6 @@ def _without_poor_minima(starts: list[list[Candidate]]) -> list[list[Candidate]]
 
 def _standard_error_factor(errors: Array, lower: Array) -> float:
     """One standard error of the ratio between two phases' errors, as a factor."""
-    if len(errors) < 3 or min(errors.min(), lower.min()) <= 0:
+    if len(errors) < 3 or len(errors) != len(lower) or min(errors.min(), lower.min()) <= 0:
         return 1.0
     return float(np.exp(np.log(errors / lower).std(ddof=1) / min(len(errors), _INDEPENDENT_STARTS) ** 0.5))
-
-
-def _excess_variance(responses: dict[Candidate, Response]) -> float:
-    """The variance between starts on the near input, beyond what their errors on the data explain."""
-    unexplained = [
-        np.mean((responses[a].near - responses[b].near) ** 2) / 2 - a.error**2 - b.error**2
-        for a, b in combinations(list(responses)[:_MOST_COMPARED], 2)
-    ]
-    return max(float(np.median(unexplained)), 0.0) if unexplained else 0.0

@@ -17,10 +17,13 @@ from rnngen.fitting.survey.moves import Scope
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.weights import free_weights
+from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
 
 # A plant is at rest once its input has been held for this many of its longest time constant.
 _SETTLING = 6
+# The most states of a linear model that only has to find the dead times and the noise.
+_MOST_ORDER = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,12 @@ class Setting:
 
 
 def surveyed(
-    network: Network, data: Dataset, order: int, delays: tuple[int, ...] | None, audio: bool, late: Callable[[], bool]
+    spec: Spec,
+    data: Dataset,
+    order: int,
+    delays: tuple[int, ...] | None,
+    audio: bool,
+    late: Callable[[], bool],
 ) -> tuple[Setting, Survey | None]:
     """`order` is the most states that a linear first stage can take, or 0. `delays` are the caller's."""
     nu = data.u.shape[1]
@@ -47,7 +55,7 @@ def surveyed(
     if audio and not order:
         return known, None
     data = known.applied(replace(data, y=np.where(data.weight > 0, data.y, np.nan)))
-    noise = not (audio or outputs_read_targets(network.spec) or network.spec.losses)
+    noise = not (audio or outputs_read_targets(spec) or spec.losses)
     scope = Scope(order or _MOST_ORDER, 0 if delays else len(data.y), noise=noise)
     if (found := survey(data if order else standardised(data)[0], scope, late)) is None:
         return known, None
@@ -62,16 +70,27 @@ def for_training(setting: Setting, found: Survey | None, network: Network, keeps
         return setting
     plant, structure = found.plant, found.fit.structure
     coloured = bool(structure.coloured.any())
-    if structure.start is Start.REST and plant.explains and (found.rest_decides or (coloured and not network.spec.physical)):
+    if (
+        structure.start is Start.REST
+        and plant.explains
+        and (found.rest_decides or (coloured and not network.spec.physical))
+    ):
         slowest = -1 / np.log(np.abs(structure.poles[structure.poles != 1]).max(initial=0.5))
-        setting = replace(setting, rest=int(min(_SETTLING * slowest, max(found.fit.experiment.data.lengths))) + 1)
+        setting = replace(
+            setting, rest=int(min(_SETTLING * slowest, max(found.fit.experiment.data.lengths))) + 1
+        )
     if coloured:
         setting = replace(setting, noise=structure.noise)
     if keeps_delays or not (any(setting.delays) or found.prompt_feedback):
         return setting
-    own, onsets = _response_times(network, max(setting.delays) + 1), np.add(setting.delays, not structure.feedthrough)
+    own, onsets = (
+        _response_times(network, max(setting.delays) + 1),
+        np.add(setting.delays, not structure.feedthrough),
+    )
     guarded = found.prompt_feedback and not own.all() and not network.spec.physical
-    delays = np.maximum(onsets - own, 0) if guarded else np.minimum(np.maximum(onsets - own, 0), setting.delays)
+    delays = (
+        np.maximum(onsets - own, 0) if guarded else np.minimum(np.maximum(onsets - own, 0), setting.delays)
+    )
     return replace(setting, delays=tuple(delays.tolist()), guarded=guarded)
 
 
@@ -81,8 +100,7 @@ def _response_times(network: Network, steps: int) -> Array:
     w = w + free_weights(network.spec) * random.uniform(0.001, 0.01, len(w))
     u, state = random.uniform(0.1, 1, (steps, network.n_inputs)), random.uniform(0.1, 1, network.n_state)
     before = network.simulate(w, u, state)
-    changes = ((network.simulate(w, u + unit, state) != before).any(axis=1) for unit in np.eye(network.n_inputs))
+    changes = (
+        (network.simulate(w, u + unit, state) != before).any(axis=1) for unit in np.eye(network.n_inputs)
+    )
     return np.array([int(np.append(changed, True).argmax()) for changed in changes])
-
-
-_MOST_ORDER = 12

@@ -12,7 +12,6 @@ _HEAD = 50
 _BLOCKS_PER_FOLD = 2
 _PIECES = 3
 _JOINTS_TRIED = 8
-_BLEND = 0.2
 
 
 def pieces(data: Dataset, cuts: list[slice]) -> Dataset:
@@ -21,14 +20,20 @@ def pieces(data: Dataset, cuts: list[slice]) -> Dataset:
 
 
 def spread(data: Dataset, count: int, length: int) -> list[slice]:
-    """Up to `count` cuts that have targets, from all over the data. Records shorter than `length` stay whole."""
+    """Up to `count` cuts that have targets, from all over the data. Shorter records stay whole."""
     cuts = []
     for record in data.records:
         steps = record.stop - record.start
-        firsts = np.linspace(record.start, max(record.stop - length, record.start), max(round(steps / length), 1))
+        firsts = np.linspace(
+            record.start, max(record.stop - length, record.start), max(round(steps / length), 1)
+        )
         cuts += [slice(first, first + min(length, steps)) for first in firsts.astype(int).tolist()]
     cuts = [cut for cut in cuts if data.weight[cut].any()]
-    return [cuts[i] for i in np.unique(((np.arange(count) + 0.5) * len(cuts) / count).astype(int))] if cuts else []
+    return (
+        [cuts[i] for i in np.unique(((np.arange(count) + 0.5) * len(cuts) / count).astype(int))]
+        if cuts
+        else []
+    )
 
 
 def excerpt(data: Dataset, steps: int, most: int) -> Dataset:
@@ -93,14 +98,6 @@ def after_rest(data: Dataset, steps: int) -> Dataset:
     real = np.concatenate([np.arange(-steps, length) >= 0 for length in data.lengths])[:, None]
     lengths = [steps + length for length in data.lengths]
     return Dataset(data.u[rows], np.where(real, data.y[rows], np.nan), data.weight[rows] * real, lengths)
-
-
-def blended(u: Array, random: np.random.Generator) -> Array:
-    """New input close to u: it gains a little of itself from two other times, which adds no drift."""
-    one, other = (
-        np.roll(u, int(share * len(u)), axis=0) for share in random.uniform([0.1, 0.55], [0.45, 0.9])
-    )
-    return np.asarray(u + _BLEND * (one - other))
 
 
 def reshuffled(u: Array, steps: int, random: np.random.Generator) -> Array:

@@ -15,7 +15,6 @@ import numpy as np
 from rnngen.errors import DataError
 from rnngen.fitting import affine, splits
 from rnngen.fitting.descent import Iterate, TrainingBudget, at_chance, descend, error_of, in_rounds
-import os
 from rnngen.fitting.innovations import unaided
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import FitPlan, PathStep
@@ -25,7 +24,7 @@ from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import centers, free_weights, per_weight
 
 # The penalty pulls a random weight towards this share of its first value.
-_ANCHOR = float(os.environ.get('ANCHOR',0.3))
+_ANCHOR = 0.3
 # Of the time and iterations left, for refining each first guess.
 _GUESS_SHARE = 0.1
 # The first phase is run up to this often while it is at chance, since lower rates would never leave it.
@@ -74,10 +73,17 @@ def run_start(
             if index and phase.stage > plan.phases[index - 1].stage:
                 point = _next_stage(plan, point, index)
             share = min(2 / (len(plan.phases) - index + 1), 1)
-            if not index and plan.system is not None and (plan.plentiful or plan.network is not plan.plant) and phase.stage < plan.phases[-1].stage:
+            if (
+                not index
+                and plan.system is not None
+                and (plan.plentiful or plan.network is not plan.plant)
+                and phase.stage < plan.phases[-1].stage
+            ):
                 # The survey's plant stands, but its states must suit the innovations.
                 if plan.network is not plan.plant:
-                    point = descend(plan, loss, held, point, replace(phase, stage=-1, iterations=3), budget, share)
+                    point = descend(
+                        plan, loss, held, point, replace(phase, stage=-1, iterations=3), budget, share
+                    )
             elif phase.pieces:
                 point = on_pieces(plan, loss, point, phase, partial(in_rounds, plan, phase, budget, share))
             else:
@@ -94,17 +100,24 @@ def run_start(
     return [candidate for candidate in candidates if candidate.error < inf]
 
 
-def on_pieces(plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, train: Callable[[Loss, Iterate], Iterate]) -> Iterate:
+def on_pieces(
+    plan: FitPlan, loss: Loss, point: Iterate, phase: PathStep, train: Callable[[Loss, Iterate], Iterate]
+) -> Iterate:
     """Trains on the phase's pieces of the loss's data, each from a state of its own."""
     assert phase.pieces
     part, x = loss.pieces(point.x, cuts := splits.spread(loss.data, *phase.pieces))
     trained = train(part, replace(point, x=x))
     w, states = part.parts(trained.x)
-    x, found = np.append(w, loss.parts(point.x)[1]), dict(zip((cut.start for cut in cuts), states, strict=True))
+    x, found = (
+        np.append(w, loss.parts(point.x)[1]),
+        dict(zip((cut.start for cut in cuts), states, strict=True)),
+    )
     firsts = [record.start for record in loss.data.records]
     if plan.form and plan.form.writable and not found.keys() >= set(firsts):
         x = with_linear_states(loss, plan.form, x)
-    return replace(trained, x=np.append(w, [found.get(*each) for each in zip(firsts, loss.parts(x)[1], strict=True)]))
+    return replace(
+        trained, x=np.append(w, [found.get(*each) for each in zip(firsts, loss.parts(x)[1], strict=True)])
+    )
 
 
 def _first_point(
@@ -145,19 +158,22 @@ def _first_point(
     return point
 
 
-def _linear_point(plan: FitPlan, form: affine.AffineForm, system: Array, loss: Loss, point: Iterate) -> Iterate:
-    """The survey's plant, from the states that suit each record."""
+def _linear_point(
+    plan: FitPlan, form: affine.AffineForm, system: Array, loss: Loss, point: Iterate
+) -> Iterate:
+    """The survey's plant, from the states that suit each record. The penalty pulls back to it."""
     w, states = loss.parts(point.x)
-    w = form.write(w, system)
-    center = np.where(per_weight(plan.network.spec, "stage") > plan.phases[0].stage, point.center, w)
-    return Iterate(with_linear_states(loss, form, np.append(w, states)), center, trained=True)
+    w = form.write(w, system) * (1 if plan.zeros is None else ~plan.zeros)
+    return Iterate(with_linear_states(loss, form, np.append(w, states)), w, trained=True)
 
 
 def _next_stage(plan: FitPlan, point: Iterate, index: int) -> Iterate:
     """What the earlier stages found becomes the centre of their weights' penalty."""
     spec = plan.network.spec
     done = per_weight(spec, "stage") < plan.phases[index].stage
-    return replace(point, center=np.where(done, point.x[: spec.n_weights], point.center), noise=0.0, resume={})
+    return replace(
+        point, center=np.where(done, point.x[: spec.n_weights], point.center), noise=0.0, resume={}
+    )
 
 
 def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None, raced: bool) -> Candidate:
@@ -170,7 +186,9 @@ def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None, raced:
     both = np.average(
         [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
     )
-    free_run = held if (data := unaided(held.network.spec, held.data)) is held.data else Loss(held.network, data, 1)
+    free_run = (
+        held if (data := unaided(held.network.spec, held.data)) is held.data else Loss(held.network, data, 1)
+    )
     squares = np.array([(weight * free_run.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
     return Candidate(phase, point, error, float(np.sign(both) * np.sqrt(abs(both))), validation, squares)
 

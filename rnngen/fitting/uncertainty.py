@@ -60,7 +60,11 @@ def standard_errors(loss: Loss, x: Array, count: int) -> tuple[Array, list[str]]
         ),
         (collinear, "the data can hardly tell apart {}: others make up for a change in each"),
     )
-    warnings = [text.format(names) for chosen, text in findings if (names := _names(spec, free[chosen & (free < count)]))]
+    warnings = [
+        text.format(names)
+        for chosen, text in findings
+        if (names := _names(spec, free[chosen & (free < count)]))
+    ]
     return errors[:count], warnings
 
 

@@ -41,7 +41,10 @@ def feedback_in(data: Dataset) -> Feedback:
     def clear(gains: Array, weights: float) -> bool:
         return bool(len(u) * gains[0] > _CLEAR + weights and gains[1] > -_SLACK)
 
-    return Feedback(clear(direct - controlled, nu * ny * len(u) * _LEAST_GAIN), clear(alone - following, nu * ny * lags / 2))
+    return Feedback(
+        clear(direct - controlled, nu * ny * len(u) * _LEAST_GAIN),
+        clear(alone - following, nu * ny * lags / 2),
+    )
 
 
 def _misfits(regressors: Array, responses: Array) -> Array:

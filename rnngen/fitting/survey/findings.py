@@ -9,7 +9,7 @@ from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset, output_span, predictor_columns
 from rnngen.fitting.survey import outliers
 from rnngen.fitting.survey.feedback import Feedback, feedback_in
-from rnngen.fitting.survey.gains import gain_doubts
+from rnngen.fitting.survey.gains import UNDECIDED, gain_doubts
 from rnngen.fitting.survey.modal import ModalFit, Start
 from rnngen.fitting.survey.moves import Scope
 from rnngen.fitting.survey.plant import LinearPlant, linear_plant
@@ -20,8 +20,6 @@ from rnngen.runtime.arrays import Array
 _TARGETS, _LEAST_STEPS, _SPANS, _MOST_STEPS = 6000, 4000, 30, 250_000
 MOST_RECORDS, _FEWEST_TARGETS = 8, 16
 _LONGEST_DELAY = 10_000
-# A gain is undecided if its standard error is this share of it.
-UNDECIDED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +33,11 @@ class Survey:
     def fit(self) -> ModalFit:
         return self.plant.fit
 
+    @property
+    def partial(self) -> bool:
+        """Whether there is more data than the survey saw."""
+        return self.spikes is None
+
 
 def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | None:
     """`data` is standardised. With no inputs or next to no targets, there is nothing to find."""
@@ -47,8 +50,8 @@ def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | No
         scope = replace(scope, longest_delay=0, noise=False)
     feedback = feedback_in(part) if scope.noise else Feedback()
     plant = linear_plant(part, scope, feedback, late)
-    if (spikes := spikes_under(plant.fit)).any():
-        part = outliers.without(part, np.hstack([np.zeros(part.u.shape, bool), spikes]))
+    if (spikes := _spikes_under(plant.fit)).any():
+        part = outliers.without_spikes(part, spikes)
         plant = linear_plant(part, scope, feedback, late)
     fit, rest_decides = plant.fit, False
     if fit.structure.start is Start.REST and plant.explains:
@@ -57,7 +60,7 @@ def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | No
     return Survey(plant, feedback.prompt, spikes if part.lengths == data.lengths else None, rest_decides)
 
 
-def spikes_under(fit: ModalFit) -> Array:
+def _spikes_under(fit: ModalFit) -> Array:
     """A mask over all of the fit's y, though a late start may have dropped some."""
     whole, data = fit.experiment.whole, fit.experiment.data
     return splits.padded(outliers.spikes(data, fit.errors), data, whole)

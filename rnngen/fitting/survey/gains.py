@@ -6,16 +6,29 @@ from rnngen.fitting.survey.modal import ModalFit, solved
 from rnngen.fitting.survey.projection import packed, unpacked
 from rnngen.runtime.arrays import Array
 
+# A gain is undecided if its standard error is this share of it.
+UNDECIDED = 0.1
+# A slow mode settles this many times within a record.
+_SLOW_MODE = 8
 
-def gain_doubts(fit: ModalFit) -> Array:
+
+def undecided_inputs(fit: ModalFit) -> Array:
+    """For each input, whether a gain from it is in doubt. Slow noise could hide a slow mode: one is added."""
+    if (structure := fit.structure).coloured.any() and not (structure.poles == 1).any():
+        slow = complex(1 - _SLOW_MODE / max(fit.experiment.data.lengths))
+        fit = ModalFit(fit.experiment, structure.adding(slow, np.ones(len(fit.spread))), fit.spread)
+    return np.asarray(~(gain_doubts(fit, _SLOW_MODE) <= UNDECIDED).all(axis=0))
+
+
+def gain_doubts(fit: ModalFit, parts: int = 1) -> Array:
     """(ny, nu): each gain's standard error, over the gain or, if that is small, over the output's own spread.
 
-    The gain is a step's response after the length of a record, which an integrator has too.
+    The gain is a step's response after one of so many `parts` of a record, which an integrator has too.
     """
     n, data, nu = len(fit.gains), fit.experiment.data, len(fit.experiment.inputs)
 
     def gains(x: Array) -> Array:
-        structure, steps = unpacked(fit.structure, x[n:]), max(data.lengths)
+        structure, steps = unpacked(fit.structure, x[n:]), max(data.lengths) // parts + 1
         sums = [steps if pole == 1 else (1 - pole**steps) / (1 - pole) for pole in structure.poles]
         drives = np.reshape([gain[:nu] for gain in fit.by_mode(x[:n])], (len(sums), nu))
         return np.asarray(((structure.shapes * sums) @ drives).real + fit.direct_in(x[:n])[:, :nu])
@@ -27,4 +40,6 @@ def gain_doubts(fit: ModalFit) -> Array:
     variance = (slopes * solved(information, slopes.T).T).sum(axis=1) * fit.span
     variance *= np.mean(fit.variance / fit.spread**2)
     spreads = data.u.std(axis=0)
-    return np.asarray(np.sqrt(np.abs(variance)).reshape(values.shape) * spreads / np.maximum(np.abs(values) * spreads, 1))
+    return np.asarray(
+        np.sqrt(np.abs(variance)).reshape(values.shape) * spreads / np.maximum(np.abs(values) * spreads, 1)
+    )

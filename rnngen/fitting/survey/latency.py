@@ -28,7 +28,7 @@ def latency(data: Dataset) -> int | None:
     first = max(peak - _ORDER, 0)
     if not match[peak] > _CLEAR * np.sqrt(np.mean(match**2)):
         return None
-    return first + int((match[first : peak + 1] >= _ONSET * match[peak]).argmax()) - (lags - 1)
+    return int(first + (match[first : peak + 1] >= _ONSET * match[peak]).argmax() - (lags - 1))
 
 
 def _whitened(signals: Array, records: list[slice]) -> Array:

@@ -66,8 +66,12 @@ class Structure:
     def replacing(self, mode: int, *poles: complex) -> Structure:
         """With these poles, which may be none, in place of one mode."""
         rest = replace(self, poles=np.delete(self.poles, mode), shapes=np.delete(self.shapes, mode, 1))
-        for pole in poles:
-            rest = rest.adding(complex(pole), self.shapes[:, mode])
+        shape = self.shapes[:, mode]
+        # Two lags take the two directions that the pair had.
+        for pole, direction in zip(
+            poles, (shape.real + shape.imag, shape.real - shape.imag) if poles[1:] else [shape], strict=False
+        ):
+            rest = rest.adding(complex(pole), direction)
         return rest
 
     def adding(self, pole: complex, shape: Array) -> Structure:
@@ -87,6 +91,8 @@ class Experiment:
         self.targets = [Targets.of(self.data, column) for column in range(data.y.shape[1])]
         self.held = (self.data.weight == 0) & ~np.isnan(self.data.y)
         firsts = [record.start for record in records]
+        self.steady: Array | float
+        self.kicks: Array | float
         if start is Start.REST:
             self.drives, self.steady, self.kicks = self.inputs, self.inputs[:, firsts], 0.0
         else:
@@ -142,7 +148,7 @@ class ModalFit:
     def n_parameters(self) -> int:
         structure = self.structure
         gauges = structure.order * (len(self.spread) > 1)
-        return len(self.gains) + sum(structure.counts) - gauges + 2 * np.count_nonzero(structure.delays)
+        return int(len(self.gains) + sum(structure.counts) - gauges + 2 * np.count_nonzero(structure.delays))
 
     @cached_property
     def errors(self) -> Array:
@@ -195,7 +201,9 @@ class ModalFit:
         ends = np.cumsum([n, *self.structure.counts])
         matrix, gradient = np.zeros((ends[-1], ends[-1])), np.zeros(ends[-1])
         for output, (news, unit) in enumerate(zip(self.innovations, self.spread, strict=True)):
-            places = np.concatenate([np.arange(*ends[i : i + 2]) for i in (0, 1 + output, 1 + outputs + output)])
+            places = np.concatenate(
+                [np.arange(*ends[i : i + 2]) for i in (0, 1 + output, 1 + outputs + output)]
+            )
             rows = self._slopes(output)
             crossed = self._rows[output][:-1] @ rows.T / unit**2
             matrix[np.ix_(self._columns[output], places)] += crossed
@@ -269,7 +277,10 @@ def held_misfit(errors: Array, held: Array, records: list[slice]) -> float:
     total = 0.0
     for column, chosen in zip(errors.T, held.T, strict=True):
         if parts := [part for record in records if len(part := column[record][chosen[record]])]:
-            total += np.log(np.mean(np.concatenate([part - part.mean() for part in parts]) ** 2) + _LEAST_VARIANCE) / 2
+            total += (
+                np.log(np.mean(np.concatenate([part - part.mean() for part in parts]) ** 2) + _LEAST_VARIANCE)
+                / 2
+            )
     return float(np.nan_to_num(total, nan=np.inf))
 
 

@@ -105,7 +105,9 @@ def reshaped(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
     lags = [(mode, pole.real) for mode, pole in modes if not pole.imag and pole.real > 0]
     yield [swap(mode, 1 - slow if pole == 1 else 1) for mode, pole in lags if pole > 1 - 10 * slow]
     yield [swap(mode, pole ** (1.5 - 0.5j)) for mode, pole in lags if pole < 1]
-    damped = [(mode, abs(pole)) for mode, pole in modes if 0 < np.angle(pole) < -np.log(abs(pole)) and pole.imag]
+    damped = [
+        (mode, abs(pole)) for mode, pole in modes if 0 < np.angle(pole) < -np.log(abs(pole)) and pole.imag
+    ]
     yield [swap(mode, radius**0.5, radius**2) for mode, radius in damped]
 
 

@@ -1,4 +1,4 @@
-"""Finds error codes and spikes, and tells them from a plant's real peaks by whether the inputs explain them."""
+"""Finds error codes and spikes. A plant's real peaks differ from them in that the inputs explain them."""
 
 from dataclasses import replace
 
@@ -13,8 +13,8 @@ from rnngen.fitting.survey.moves import Scope
 from rnngen.fitting.survey.stepwise import Stepwise
 from rnngen.runtime.arrays import Array
 
-# Values are suspect beyond an empty stretch this many times as wide as the rest, and are codes beyond one that
-# is far wider. Suspects are rare, unless they are all one value, as a sensor that has failed gives.
+# Values are suspect beyond an empty stretch this many times as wide as the rest, and are codes beyond a far
+# wider one. Suspects are rare, unless they are all one value, as a sensor that has failed gives.
 _APART, _FAR, _RARE = 1.5, 10.0, 0.02
 # The log likelihood that a suspect must add to be real, or take away to be false.
 _CLEAR = 10.0
@@ -31,13 +31,15 @@ def error_codes(data: Dataset) -> Array:
     found = [_suspects(column) for column in values.T]
     suspect, code_like = (np.column_stack(part) for part in zip(*found, strict=True))
     if not (suspect.any() and nu):
-        return suspect & code_like
+        return np.asarray(suspect & code_like)
     columns, marked = np.flatnonzero(suspect.any(axis=0)), suspect.copy()
     # A pulse in an input and the peak that it causes can only be explained together.
     for group in (*[columns] * (len(columns) > 1), *columns[:, None]):
         if marked[:, group].any():
             evidence = _evidence(data, marked, group)
-            real = evidence > _CLEAR or (len(group) == 1 and evidence > -_CLEAR and not code_like[:, group].any())
+            real = evidence > _CLEAR or (
+                len(group) == 1 and evidence > -_CLEAR and not code_like[:, group].any()
+            )
             marked[:, group] &= not real
     marked[:, nu:] &= code_like[:, nu:]  # The others are left to `spikes`, which has a better model.
     return marked
@@ -52,11 +54,15 @@ def without(data: Dataset, marked: Array) -> Dataset:
         for part, bad in zip(data.split(u[:, column]), data.split(in_u[:, column]), strict=True):
             known, usual = np.flatnonzero(~bad), np.median(data.u[:, column]) if bad.all() else 0.0
             part[bad] = np.interp(np.flatnonzero(bad), known, part[known]) if len(known) else usual
-    return Dataset(u, np.where(in_y, np.nan, data.y), np.where(in_y, 0.0, data.weight), data.lengths)
+    return without_spikes(replace(data, u=u), in_y)
+
+
+def without_spikes(data: Dataset, marked: Array) -> Dataset:
+    return replace(data, y=np.where(marked, np.nan, data.y), weight=np.where(marked, 0.0, data.weight))
 
 
 def spikes(data: Dataset, errors: Array) -> Array:
-    """A mask over y: lone errors far above those around them, where the output jumps and the model does not."""
+    """A mask over y: errors far above those around them, where the output jumps and the model does not."""
     marked = np.zeros(data.y.shape, bool)
     for column, weight in enumerate(data.weight.T):
         rows = np.flatnonzero(weight)
@@ -68,9 +74,13 @@ def spikes(data: Dataset, errors: Array) -> Array:
         if len(places) and np.median(np.abs(miss)) < _MOST_ERROR * spread:
             # A reading may be a whole step of its converter off, however quiet the rest.
             step = np.diff(np.unique(y)).min(initial=spread)
-            usual = np.maximum(median_filter(np.abs(np.diff(error, prepend=error[1])), _SURROUNDINGS), step / 4)
+            usual = np.maximum(
+                median_filter(np.abs(np.diff(error, prepend=error[1])), _SURROUNDINGS), step / 4
+            )
             lone = (np.abs(miss) > _SPIKE * usual) & (np.abs(_jumps(y - error)) < np.abs(miss) / 8)
-            lone &= (_jumps(y) * miss > miss**2 / 2) & (np.minimum(_cliffs(y), _cliffs(error)) > 0.75 * np.abs(miss))
+            lone &= (_jumps(y) * miss > miss**2 / 2) & (
+                np.minimum(_cliffs(y), _cliffs(error)) > 0.75 * np.abs(miss)
+            )
             marked[rows[places], column] = lone[places]
     return marked
 
@@ -82,7 +92,9 @@ def _jumps(signal: Array) -> Array:
 def _cliffs(signal: Array) -> Array:
     """The lesser of the largest step just before each sample, and the largest just after it."""
     reach = _NEIGHBOURS // 2
-    steps = sliding_window_view(np.pad(np.abs(np.diff(signal)), reach, constant_values=np.inf), reach).max(axis=1)
+    steps = sliding_window_view(np.pad(np.abs(np.diff(signal)), reach, constant_values=np.inf), reach).max(
+        axis=1
+    )
     return np.asarray(np.minimum(steps[:-reach], steps[reach:]))
 
 

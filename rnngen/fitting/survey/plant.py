@@ -1,5 +1,7 @@
 """Finds the linear plant, and whether it is best judged by its free run or by its innovations."""
 
+# Innovations with a longer correlation span than this are not white, so the model is only an approximation.
+# Past the second, no refinement of its structure will make them so.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -13,11 +15,11 @@ from rnngen.fitting.survey.modal import ModalFit
 from rnngen.fitting.survey.moves import Scope
 from rnngen.fitting.survey.stepwise import Stepwise
 
-# Innovations with a longer correlation span than this are not white, so the model is only an approximation.
-# Past the second, no refinement of its structure will make them so.
 WHITE, _HOPELESS = 1.3, 3.0
 # A model that explains the data yields only to a free run whose held-out error is this many times lower.
 _CLEARLY = 2.0
+# Feedback matters if the response and the disturbance have a correlation below minus this.
+_OPPOSED = 0.1
 # An approximation keeps its dead times only if two more states in their place leave this much more error.
 _NEEDED, _CLEAR = 1.03, 10.0
 # It has at most one state for this many independent errors, beyond the first few.
@@ -34,14 +36,14 @@ class LinearPlant:
 
 
 def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable[[], bool]) -> LinearPlant:
-    """Innovations are right under feedback and drift. The free run is safer where the model's form is wrong."""
+    """Innovations are right under feedback and drift. The free run is safer for a mere approximation."""
     search = Stepwise(data, replace(scope, feedthrough=not feedback.prompt), late)
     simplest = search.first()
     fit = search.search(simplest, moves.outline(scope, data.u.shape[1]))
     if fit.span < _HOPELESS or feedback.prompt:
         fit = search.search(fit)
     explains, coloured, order = fit.span < WHITE, bool(fit.structure.coloured.any()), fit.structure.order
-    controlled = feedback.prompt or (feedback.late and explains and coloured)
+    controlled = feedback.prompt or (feedback.late and explains and coloured and _opposition(fit) > _OPPOSED)
     if (coloured or not explains) and not controlled:
         rival = Stepwise(splits.without_ends(data), replace(scope, noise=False, longest_delay=0), late)
         start = rival.refined(fit.structure.white(), fit)
@@ -51,9 +53,21 @@ def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable
             if order > most:
                 order, start = most, rival.refined(simplest.structure.white(), fit)
         free_run = rival.search(start) if explains else _undelayed_if_as_good(rival, start)
-        if not explains or rival.refined(fit.structure, fit).held_misfit - free_run.held_misfit > np.log(_CLEARLY) * data.y.shape[1]:
-            fit, explains = search.refined(free_run.structure, free_run), False
+        gain = rival.refined(fit.structure, fit).held_misfit - free_run.held_misfit
+        whole = search.refined(free_run.structure, free_run)
+        if (
+            not explains
+            or gain > np.log(_CLEARLY) * data.y.shape[1]
+            or search.cost(whole, 1) < search.cost(fit, 1)
+        ):
+            fit, explains = whole, whole.span < WHITE
     return LinearPlant(fit, max(order, fit.structure.order), explains, controlled, late())
+
+
+def _opposition(fit: ModalFit) -> float:
+    """How far the plant's response cancels the disturbance, which is what biases a free run's fit."""
+    pairs = zip(fit.outputs, fit.errors.T, fit.experiment.targets, strict=True)
+    return float(np.nan_to_num([-np.corrcoef(y[at.rows], e[at.rows])[0, 1] for y, e, at in pairs]).max())
 
 
 def _undelayed_if_as_good(search: Stepwise, fit: ModalFit) -> ModalFit:
@@ -64,5 +78,7 @@ def _undelayed_if_as_good(search: Stepwise, fit: ModalFit) -> ModalFit:
     search.scope = replace(scope, most_order=min(structure.order + 2, scope.most_order))
     prompt = search.search(search.refined(replace(structure, delays=(0,) * len(structure.delays)), fit))
     search.scope = scope
-    needed = (prompt.variance > _NEEDED**2 * fit.variance).any() and prompt.misfit - fit.misfit > _CLEAR * fit.span
+    needed = (
+        prompt.variance > _NEEDED**2 * fit.variance
+    ).any() and prompt.misfit - fit.misfit > _CLEAR * fit.span
     return search.search(fit) if needed else prompt

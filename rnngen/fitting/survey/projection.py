@@ -1,6 +1,7 @@
 """Moves a modal fit's poles, shapes and noise by Levenberg-Marquardt, solving for its gains at each step."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,13 @@ def refined(fit: ModalFit, enough: float, goal: float = np.inf) -> ModalFit:
         return gain != 0 and gain < max(enough, (misfits[-1] - goal) / _HOPE)
 
     lower, upper = _bounds(fit.structure, max(fit.experiment.data.lengths))
-    settings = {"lower": lower, "upper": upper, "diagnose": False, "scaling": "diagonal", "damping": 1e-4}
+    settings: dict[str, Any] = {
+        "lower": lower,
+        "upper": upper,
+        "diagnose": False,
+        "scaling": "diagonal",
+        "damping": 1e-4,
+    }
     return objective.at(minimize(objective, start, "lm", _ITERATIONS, levelled, **settings).x)
 
 
@@ -87,7 +94,9 @@ def _bounds(structure: Structure, steps: int) -> tuple[Array, Array]:
     slowest, tiny = 1 - 0.01 / steps, 0.01 / steps
     pairs: list[tuple[float, float]] = []
     for pole in structure.poles:
-        pairs += [(tiny, slowest), (tiny, np.pi - tiny)] if pole.imag else [(-slowest, slowest)] * int(pole != 1)
+        pairs += (
+            [(tiny, slowest), (tiny, np.pi - tiny)] if pole.imag else [(-slowest, slowest)] * int(pole != 1)
+        )
     pairs += [(-np.inf, np.inf)] * (len(structure.shapes) * structure.order * (len(structure.shapes) > 1))
     for pole in structure.noise[0, structure.coloured]:
         pairs += [(tiny, slowest), (0, slowest)][int(pole == 1) :]

@@ -39,7 +39,9 @@ def promising_modes(fit: ModalFit) -> Iterator[tuple[complex, Array]]:
         inputs = _whitened(fit, output, experiment.inputs, structure.noise[:, output])
         placed = np.zeros(len(data.y))
         placed[experiment.targets[output].rows] = news
-        both = correlations(np.array([np.broadcast_to(placed, inputs.shape), inputs]), inputs, data.records, lags)
+        both = correlations(
+            np.array([np.broadcast_to(placed, inputs.shape), inputs]), inputs, data.records, lags
+        )
         crossed.append(both[0, :, 1:])
         own.append(both[1])
     cross, auto = np.array(crossed), np.array(own)
@@ -55,8 +57,8 @@ def promising_modes(fit: ModalFit) -> Iterator[tuple[complex, Array]]:
         for kind, place in enumerate((1 + int(scores[1:-1].argmax()), 0)):
             pole = complex(radius * np.exp(2j * np.pi * place / size))
             found[kind].append((scores[place], pole, match[..., place] / np.sqrt(energy[..., place].mean(0))))
-    for kind in found:
-        _, pole, gains = max(kind, key=lambda each: each[0])
+    for options in found:
+        _, pole, gains = max(options, key=lambda each: each[0])
         yield pole, np.linalg.svd(np.nan_to_num(gains))[0][:, 0]
 
 
@@ -64,7 +66,9 @@ def delay_scores(fit: ModalFit, column: int, poles: Array, noise: Array, longest
     """For each dead time of one input: the share of the rest of the outputs that these modes then explain."""
     data, whole = fit.experiment.data, fit.experiment.whole
     # A late start has dropped samples from each record's beginning, and the input goes without them too.
-    u = np.concatenate([part[-n:] for part, n in zip(whole.split(whole.u[:, column]), data.lengths, strict=True)])
+    u = np.concatenate(
+        [part[-n:] for part, n in zip(whole.split(whole.u[:, column]), data.lengths, strict=True)]
+    )
     parts = [part - part[0] for part in data.split(u)]
     rows = []
     for pole in poles:
@@ -77,6 +81,8 @@ def delay_scores(fit: ModalFit, column: int, poles: Array, noise: Array, longest
         rest, responses = signals[0], signals[1:]
         sizes, axes = np.linalg.eigh(responses @ responses.T)
         seen = sizes > 1e-10 * sizes[-1]
-        match = correlations(rest, (axes[:, seen] / np.sqrt(sizes[seen])).T @ responses, data.records, longest + 1)
+        match = correlations(
+            rest, (axes[:, seen] / np.sqrt(sizes[seen])).T @ responses, data.records, longest + 1
+        )
         scores += np.square(match).sum(axis=0) / (rest @ rest or 1)
     return scores

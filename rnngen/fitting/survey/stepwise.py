@@ -18,7 +18,6 @@ from rnngen.fitting.survey.scans import promising_modes
 # More samples than this would make ever smaller effects significant, which cost time and change nothing.
 _MOST_EVIDENCE = 4000
 _MOST_ROUNDS = 3
-TRACE = False
 
 
 class Stepwise:
@@ -37,7 +36,9 @@ class Stepwise:
         none = Structure(np.zeros(0, complex), np.zeros((ny, 0), complex), (0,) * nu, False, start, noise)
         empty = self.fitted(none)
         fits = [self.refined(each, empty) for each in moves.proposed_delays(empty, scope)]
-        return min((self._improved(fit, moves.grown) or fit for fit in fits), key=partial(self.cost, span=1.0))
+        return min(
+            (self._improved(fit, moves.grown) or fit for fit in fits), key=partial(self.cost, span=1.0)
+        )
 
     def search(self, fit: ModalFit, cycle: list[Move] | None = None) -> ModalFit:
         """Takes the moves in turn, each for as long as it gains, until none does."""
@@ -65,7 +66,9 @@ class Stepwise:
         spread = np.sqrt(like.variance) if like else np.ones(self._data.y.shape[1])
         return ModalFit(self._experiment(structure.delays, structure.start), structure, spread)
 
-    def refined(self, structure: Structure, like: ModalFit, to_beat: bool = False, closely: bool = False) -> ModalFit:
+    def refined(
+        self, structure: Structure, like: ModalFit, to_beat: bool = False, closely: bool = False
+    ) -> ModalFit:
         fit = self.fitted(structure, like)
         span = min(like.span, fit.span)
         goal = like.misfit + self._price(like, span) - self._price(fit, span) if to_beat else np.inf
@@ -73,7 +76,11 @@ class Stepwise:
             fit = refined(fit, 0.01 if closely else self._dilution(span) / 2, goal)
         noise = fit.structure.noise
         # With its zero above its pole, the noise has no slow part. It is white, but for chance.
-        return self.fitted(replace(fit.structure, noise=noise * slow), fit) if not (slow := noise[0] >= noise[1]).all() else fit
+        return (
+            self.fitted(replace(fit.structure, noise=noise * slow), fit)
+            if not (slow := noise[0] >= noise[1]).all()
+            else fit
+        )
 
     def cost(self, fit: ModalFit, span: float) -> float:
         return fit.misfit + self._price(fit, span) + fit.held_misfit * self._count / self._data.y.shape[1]
@@ -88,7 +95,7 @@ class Stepwise:
         return float(dilution * (fit.n_parameters * np.log(max(independent, 8)) / 2 * crowding + delays))
 
     def _dilution(self, span: float) -> float:
-        return max(span, self._count / self._data.y.shape[1] / _MOST_EVIDENCE)
+        return max(span, float(self._count / self._data.y.shape[1] / _MOST_EVIDENCE))
 
     def _improved(self, fit: ModalFit, move: Move) -> ModalFit | None:
         best, most = None, 0.5
@@ -100,13 +107,6 @@ class Stepwise:
             trial = self.refined(allowed[0], fit, to_beat=True)
             span = min(fit.span, trial.span)
             gain = self.cost(fit, span) - self.cost(trial, span)
-            if TRACE: print(f"  {getattr(move,'func',move).__name__:18} {gain:10.1f}", describe(trial))
             if gain > most:
                 best, most = trial, gain
         return best
-
-
-def describe(fit):
-    s = fit.structure
-    modes = " ".join(f"{-1/np.log(abs(p)) if abs(p)<1 else np.inf:.3g}" + (f"@{np.angle(p):.3g}" if p.imag or p.real<0 else "") for p in s.poles)
-    return f"n={s.order} [{modes}] d={s.delays} D={int(s.feedthrough)} {s.start.name} noise={s.noise.T.round(3).tolist()} sd={np.sqrt(fit.variance).round(4).tolist()} span={fit.span:.2f} held={fit.held_misfit:.2f}"
