@@ -1,6 +1,7 @@
 """Makes the `Model` from what training left."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -78,9 +79,8 @@ def finished_model(
     warnings = remarks.warnings(model, training, outcome, found, given, clean)
     training = replace(training, warnings=(*outcome.warnings, *warnings))
     state = _settled(model) if given.audio else _before_late_start(model, outcome.setting, clean)
-    model = Model(
-        **model.fields() | {"state": state}, time_step=_time_step(given, earlier), training=training
-    )
+    fields: dict[str, Any] = model.fields() | {"state": state}
+    model = Model(**fields, time_step=_time_step(given, earlier), training=training)
     return delayed(model, outcome.setting.delays, 0 * clean.u[0] if given.audio else clean.u[0])
 
 

@@ -27,6 +27,7 @@ class Stepwise:
         self._experiment = lru_cache(8)(partial(Experiment, data))
         self._data, self.scope, self._late = data, scope, late
         self._count = int(np.count_nonzero(data.weight))
+        self._steps: float = self._count / data.y.shape[1]
 
     def first(self) -> ModalFit:
         """One mode, at the best of a few proposals for the dead times."""
@@ -83,7 +84,7 @@ class Stepwise:
         )
 
     def cost(self, fit: ModalFit, span: float) -> float:
-        return fit.misfit + self._price(fit, span) + fit.held_misfit * self._count / self._data.y.shape[1]
+        return fit.misfit + self._price(fit, span) + fit.held_misfit * self._steps
 
     def _price(self, fit: ModalFit, span: float) -> float:
         """Of its parameters, in log likelihood. It soars as they near the number of independent samples."""
@@ -95,7 +96,7 @@ class Stepwise:
         return float(dilution * (fit.n_parameters * np.log(max(independent, 8)) / 2 * crowding + delays))
 
     def _dilution(self, span: float) -> float:
-        return max(span, float(self._count / self._data.y.shape[1] / _MOST_EVIDENCE))
+        return max(span, self._steps / _MOST_EVIDENCE)
 
     def _improved(self, fit: ModalFit, move: Move) -> ModalFit | None:
         best, most = None, 0.5
