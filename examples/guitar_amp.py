@@ -10,31 +10,13 @@ import argparse
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import signal
 
 import rnngen
 from rnngen.data import read_records
-
-# The model is left a few samples of the delay, because a recording's filters respond before their peak.
-LEAD = 5
-LONGEST_DELAY = 0.05  # seconds
-
-
-def read_pair(paths):
-    (record,) = read_records(paths)
-    return record.u[:, 0], record.y[:, 0], record.sample_time
-
-
-def delay_of(u, y, sample_time):
-    """The recording's latency, which a network would have to spend its units on."""
-    most = min(round(LONGEST_DELAY / sample_time), len(u) // 2)
-    # Whitened, the correlation has one sharp peak and not one for each period of the note.
-    _, cross = signal.csd(u, y, nperseg=2 * most)
-    response = np.fft.irfft(cross / np.maximum(np.abs(cross), 1e-6 * np.abs(cross).max()))
-    return max(int(np.abs(response[:most]).argmax()) - LEAD, 0)
 
 
 def play(folder, u):
@@ -58,30 +40,30 @@ def main():
     parser.add_argument("-o", "--output", type=Path, default=Path("amp"), metavar="DIR")
     arguments = parser.parse_args()
 
-    u, y, sample_time = read_pair(arguments.pair)
+    (training,) = read_records(arguments.pair)
     if arguments.test:
-        u_test, y_test, _ = read_pair(arguments.test)
+        (test,) = read_records(arguments.test)
     else:
-        (u, u_test), (y, y_test) = (np.split(x, [len(x) * 4 // 5]) for x in (u, y))
-    delay = delay_of(u, y, sample_time)
-    print(f"taking {delay} samples of latency out of the target")
+        rows = np.split(np.arange(len(training.u)), [len(training.u) * 4 // 5])
+        training, test = (replace(training, u=training.u[part], y=training.y[part]) for part in rows)
     model = rnngen.fit(
         arguments.spec,
-        u=u[: len(u) - delay],
-        y=y[delay:],
+        data=training,
         sizes={"nh": arguments.units},
         dtype="float32",
-        sample_time=sample_time,
         time_limit=arguments.time_limit,
     )
-    print(model.export(arguments.output, "amp", u=u))
+    print(f"the recording's latency is {model.delays[0]} samples")
+    print(model.export(arguments.output, "amp", u=training.u))
     model.save(arguments.output / "amp.rnn")
 
-    output, seconds = play(arguments.output.absolute(), u_test[: len(u_test) - delay])
-    ratio = np.sum((output - y_test[delay:]) ** 2) / np.sum(y_test[delay:] ** 2)
-    factor = len(output) * sample_time / max(seconds, 1e-6)
+    output, seconds = play(arguments.output.absolute(), test.u)
+    # C cannot see ahead, so it runs behind a target that was recorded early.
+    target = test.y[: len(output) - model.lead, 0]
+    ratio = np.sum((output[model.lead :] - target) ** 2) / np.sum(target**2)
+    factor = len(output) * test.sample_time / max(seconds, 1e-6)
     print(f"error-to-signal ratio on the test audio: {ratio:.4f} ({10 * np.log10(ratio):.1f} dB)")
-    print(f"real-time factor: {factor:.0f} times faster than it plays, at {1 / sample_time:.0f} Hz")
+    print(f"real-time factor: {factor:.0f} times faster than it plays, at {1 / test.sample_time:.0f} Hz")
 
 
 if __name__ == "__main__":

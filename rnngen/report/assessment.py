@@ -1,5 +1,6 @@
 """`assess`, which scores a model on its training and test records."""
 
+from copy import copy
 from typing import Any
 
 from rnngen.data import Columns, Record, read_records
@@ -60,6 +61,8 @@ def assess(
     baseline = linear if isinstance(linear, Model) else None
     if linear is True and training:
         baseline = linear_model(model, training)
+    if rival := copy(baseline):
+        rival.input_range = None  # Its warning would repeat the model's, and pass for it.
     believed = without_set_aside(model, training)
     arx = fit_arx(believed) if believed else None
 
@@ -67,7 +70,7 @@ def assess(
         inits = inits_for(records, init)
         modes = (True, False) if model.reads_targets else (False,)
         return [
-            compare(name, model, records, inits, one_step, baseline, arx) for one_step in modes if records
+            compare(name, model, records, inits, one_step, rival, arx) for one_step in modes if records
         ]
 
     sources = by_source(tests)

@@ -40,6 +40,7 @@ class Behaviour:
 
 def behaviour_of(model: Model, records: Sequence[Record]) -> Behaviour:
     records, core = without_set_aside(model, records), undelayed(model)
+    core.input_range = None  # Scoring has warned already.
     lengths = [len(record.u) for record in records]
     u = np.sum([record.u.sum(axis=0) for record in records], axis=0) / sum(lengths)
     dynamics, y = None, None

@@ -312,5 +312,5 @@ def test_the_example_models_an_amplifier(tmp_path):
     options = ["--spec", "grnn", "--units", "8", "--time-limit", "1.5"]
     command = [sys.executable, EXAMPLES / "guitar_amp.py", "in.wav", "out.wav", *options]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)
-    assert "taking 25 samples of latency" in printed and "real-time factor" in printed
+    assert "latency is 30 samples" in printed and "real-time factor" in printed
     assert float(re.search(r"test audio: (\S+)", printed)[1]) < 0.5

@@ -14,7 +14,7 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import Options, make_plans
 from rnngen.fitting.poles import PoleBarrier
-from rnngen.fitting.refit import prior_of
+from rnngen.fitting.states import prior_of
 from rnngen.fitting.scaling import choose_scalings
 
 
