@@ -118,5 +118,6 @@ def train(
             networks, searched, size, scaled, delays, given.audio, options, start, executor, runner
         )
         outcome, found, spikes = course.run()
+        runner.conclude(outcome.history[:, 0])
         marked[:, given.widths[0] :] |= spikes
         return finished_model(outcome, found, Origin(given, raw, marked, scalings, earlier), options, runner)

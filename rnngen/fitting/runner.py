@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from math import inf
@@ -69,6 +69,11 @@ class TaskRunner:
             self._bar.update(len(done) - self._bar.n)
             if not waiting or enough():
                 return
+
+    def conclude(self, errors: Iterable[float]) -> None:
+        """Takes a finished model's history, if no task has reported one, as none does in a linear fit."""
+        for error in () if self._iterations else errors:
+            self._report(error)
 
     def _report(self, error: float) -> None:
         self._iterations += 1

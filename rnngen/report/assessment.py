@@ -69,9 +69,7 @@ def assess(
     def comparisons(name: str, records: list[Record]) -> list[Comparison]:
         inits = inits_for(records, init)
         modes = (True, False) if model.reads_targets else (False,)
-        return [
-            compare(name, model, records, inits, one_step, rival, arx) for one_step in modes if records
-        ]
+        return [compare(name, model, records, inits, one_step, rival, arx) for one_step in modes if records]
 
     sources = by_source(tests)
     labels = ["test"] if len(sources) == 1 else [f"test {n + 1}" for n in range(len(sources))]

@@ -80,7 +80,13 @@ def test_output_that_goes_nowhere_gives_no_traceback(buffering):
 def test_ctrl_c_gives_no_traceback(tmp_path):
     os.mkfifo(tmp_path / "slow.rnn")
     command = [sys.executable, "-m", "rnngen", "export", "slow.rnn", "-o", "out"]
-    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE)
+    process = subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        # A test run that was started in the background passes on that it ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     with open(tmp_path / "slow.rnn", "w"):  # returns once the command is reading
         process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 130)

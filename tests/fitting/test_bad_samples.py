@@ -7,6 +7,7 @@ import pytest
 import rnngen
 from rnngen.cli import main
 from rnngen.model.training import SetAside
+from rnngen.report import assess
 from tests.support.plants import lag, levels, noise, rms
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -95,7 +96,7 @@ def coded():
 
 def test_input_codes_that_were_set_aside_are_not_out_of_range(coded, tmp_path, capsys):
     frame, model = coded
-    assert "set aside 4 values of power" in str(rnngen.assess(model, frame, linear=model))
+    assert "set aside 4 values of power" in str(assess(model, frame, linear=model))
     frame.to_csv(tmp_path / "oven.csv", index=False)
     assert main(["fit", "linear", str(tmp_path / "oven.csv"), "--inputs=power", "--outputs=heat"]) == 0
     printed = "".join(capsys.readouterr())
@@ -106,7 +107,7 @@ def test_input_codes_that_were_set_aside_are_not_out_of_range(coded, tmp_path, c
 def test_a_test_input_out_of_range_is_warned_of_once_and_not_for_the_baseline(coded):
     frame, model = coded
     with pytest.warns(rnngen.Warning, match="has not seen such values") as caught:
-        assessment = rnngen.assess(model, frame, 3 * oven(1) - [0, 40], linear=model)
+        assessment = assess(model, frame, 3 * oven(1) - [0, 40], linear=model)
         assessment.html()
     assert sum("has not seen" in str(each.message) for each in caught) == 1
     assert assessment.linear.input_range is not None

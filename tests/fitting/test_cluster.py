@@ -19,6 +19,8 @@ from rnngen.data import write_table
 from rnngen.fitting.start import run_remotely
 
 OPTIONS = {"sizes": {"nx": 2, "nh": 2}, "starts": 6, "seed": 3, "max_iter": 60}
+# The starts, and four folds of each of the spec's two simpler forms.
+TASKS = 6 + 2 * 4
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def test_a_process_pool_gives_the_same_model(data, local):
     futures = []
     with Counting(1, get_context("spawn")) as pool:
         model = rnngen.fit("statespace", data=data, executor=pool, **OPTIONS)
-    assert [bool(future.result()) for future in futures] == [True] * 6
+    assert [bool(future.result()) for future in futures] == [True] * TASKS
     assert np.array_equal(model.w, local.w)
 
 
@@ -108,7 +110,7 @@ def dask_cluster(tmp_path):
 def test_a_dask_client_is_an_executor_with_workers_or_without(data, local, dask_cluster):
     with dask_cluster(n_workers=1, processes=False) as dask, dask.get_client() as client:
         assert np.array_equal(rnngen.fit("statespace", data=data, executor=client, **OPTIONS).w, local.w)
-        assert sum(worker.state.executed_count for worker in dask.workers.values()) == 6
+        assert sum(worker.state.executed_count for worker in dask.workers.values()) == TASKS
         dask.scale(0)
         dask.sync(dask._correct_state)
         with pytest.warns(rnngen.Warning, match="no workers"):
@@ -178,7 +180,7 @@ def test_dask_gives_the_same_model_when_a_worker_is_killed(data, local, tmp_path
         )
     assert killer.lost
     assert killer.lost < killer.finished
-    assert len(killer.finished) == 6
+    assert len(killer.finished) == TASKS
     assert np.array_equal(rnngen.load(tmp_path / "plant.rnn").w, local.w)
 
 

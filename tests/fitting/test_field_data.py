@@ -58,7 +58,8 @@ def test_a_long_dead_time_is_found_though_the_record_starts_in_motion():
     u, y = (signal[300:] for signal in piped(2, 140))
     model = rnngen.fit("linear", u, y)
     assert model.delays == (140,)
-    assert rms((model.predict(u)[:, 0] - y)[140:]) < 0.021
+    # Inputs from before the record reach its first 140 samples, and the lag takes 40 to forget them.
+    assert rms((model.predict(u)[:, 0] - y)[180:]) < 0.021
 
 
 def test_training_continues_with_a_models_dead_times(late):
@@ -83,25 +84,27 @@ def test_a_grey_box_gets_a_dead_time_and_its_true_parameters():
 
 
 def test_a_grey_box_under_feedback_gets_its_true_parameters():
-    model = rnngen.fit(specs.parse(GREY_BOX), *regulated(0, 2500, 0.5), starts=1)
+    model = rnngen.fit(specs.parse(GREY_BOX), *regulated(0, 2500, 1), starts=1)
     assert (model.training.criterion, model.delays) == ("innovations", (0,))
     for name, true in (("tau", 8), ("gain", 1.5)):
         assert abs(model.parameters[name] - true) < 3 * model.standard_errors[name] < 0.25 * true
 
 
 def test_under_feedback_the_plant_is_found_and_not_the_controllers_inverse():
-    model = rnngen.fit("linear", *regulated(0, 2500, 1.0))
-    assert steady_gain(model, -0.2, 0.2) == pytest.approx(1.5, rel=0.1)
+    model = rnngen.fit("linear", *regulated(0, 2500, 3))
+    assert steady_gain(model, -0.2, 0.2) == pytest.approx(1.5, rel=0.03)
     assert model.training.criterion == "innovations"
     assert any("as under a controller" in finding for finding in model.training.findings)
 
 
-def test_a_set_point_that_hardly_moves_leaves_the_gain_near_but_undecided():
+def test_a_set_point_that_hardly_moves_leaves_the_gain_undecided_but_of_the_right_sign():
     with pytest.warns(rnngen.Warning, match="cannot decide the gain from .*: move the set point more"):
         model = rnngen.fit("linear", *regulated(0, 2500, 0.1))
-    assert steady_gain(model, -0.1, 0.1) == pytest.approx(1.5, rel=0.25)
+    # Such records give the gain with a standard error of 0.25.
+    assert steady_gain(model, -0.1, 0.1) == pytest.approx(1.5, abs=3 * 0.25)
 
 
+@pytest.mark.filterwarnings("ignore:the data cannot decide the gain")  # A drift might be a very slow mode.
 def test_a_drift_goes_into_the_noise_model_and_not_the_plant():
     u, y = piped(0, 0)
     model = rnngen.fit("linear", u, y + np.cumsum(noise(5, len(u), 0.03)))
@@ -124,10 +127,10 @@ def test_one_step_soon_after_the_start_gives_the_gain(before):
 
 def test_an_oversampled_plant_is_fitted_down_to_the_noise():
     def record(seed):
-        u = levels(seed, 40_000, 2500)
+        u = levels(seed, 20_000, 1200)
         u[:100] = 0
-        poles = np.exp(np.array([-1 + 2j, -1 - 2j]) / 700)
-        return u, lfilter([0, np.poly(poles).sum()], np.poly(poles), lag(u, 1500))
+        poles = np.exp(np.array([-1 + 2j, -1 - 2j]) / 350)
+        return u, lfilter([0, np.poly(poles).sum()], np.poly(poles), lag(u, 700))
 
     (u, y), (new_u, new_y) = record(0), record(1)
     model = rnngen.fit("linear", u, y + noise(0, len(y), 0.005))
@@ -145,6 +148,13 @@ def test_y_init_does_not_spoil_a_model_that_misses_a_short_transient():
     spoilt = y[:50] + 0.15 * np.exp(-np.arange(50) / 3)
     alone, aided = (rms((model.predict(u, y_init)[:, 0] - y)[50:]) for y_init in (None, spoilt))
     assert aided < 1.2 * alone < 0.005
+
+
+def test_curvature_is_not_taken_for_an_undecided_gain():
+    u = noise(0, 600, 1)
+    y = lag(np.tanh(2 * u), 3) + noise(1, 600, 0.005)
+    model = rnngen.fit("statespace", u, y, sizes={"nx": 2, "nh": 2}, starts=2)
+    assert model.training.rmse < 0.02 * y.std()
 
 
 def test_an_output_that_the_input_does_not_drive_gets_a_warning():

@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 import rnngen
 from rnngen.errors import DataError, OptionError
-from rnngen.fitting import driver, runner
+from rnngen.fitting import runner, trainer
 from rnngen.model import StatePrior
 from rnngen.optim import METHODS
 
@@ -47,7 +47,8 @@ def test_it_learns_what_a_linear_model_cannot(model):
     u, y = plant(1, 2000)
     linear = rnngen.fit("linear", *plant(0), **QUICK)
     assert error(model, u, y) < 0.05 < 0.2 < error(linear, u, y)
-    assert np.abs(model.predict(3 * (u - 50) + 50) - 3e4).max() < 5e4
+    with pytest.warns(rnngen.Warning, match="has not seen such values"):
+        assert np.abs(model.predict(3 * (u - 50) + 50) - 3e4).max() < 5e4
 
 
 def test_what_y_init_cannot_show_is_taken_from_the_training_start_only_if_that_fits():
@@ -72,13 +73,16 @@ def test_the_training_record_is_true(model):
 @pytest.mark.parametrize("seed", range(2))
 def test_noise_is_not_taken_for_nonlinearity(seed):
     data, test = plant(2, 200, curve=0, noise=0.1), plant(3, 3000, curve=0, noise=0.1)
-    errors = [error(rnngen.fit(name, *data, seed=seed, starts=4), *test) for name in ("statespace", "linear")]
+    with pytest.warns(rnngen.Warning, match="no reliable gain"):
+        models = [rnngen.fit(name, *data, seed=seed, starts=4) for name in ("statespace", "linear")]
+    errors = [error(each, *test) for each in models]
     assert errors[0] < 1.1 * errors[1] < 0.35
 
 
 def test_falling_back_gives_the_linear_fit():
     u, y = plant(2, 200, curve=0, noise=0.1)
-    fallen, linear = (rnngen.fit(name, u, y, starts=4) for name in ("statespace", "linear"))
+    with pytest.warns(rnngen.Warning, match="no reliable gain"):
+        fallen, linear = (rnngen.fit(name, u, y, starts=4) for name in ("statespace", "linear"))
     assert "W, F, G gave no reliable gain" in fallen.training.warnings[0]
     assert fallen.predict(u) == pytest.approx(linear.predict(u), rel=1e-5)
 
@@ -89,7 +93,9 @@ def test_an_integrator_is_followed_far_outside_its_training_range():
         return u, np.cumsum(u)[:, None] + np.random.default_rng(seed).normal(0, 0.05, (count, 1))
 
     u, y = record(1, 3000)
-    assert error(rnngen.fit("statespace", *record(0, 400), starts=4), u, y + 100) < 0.1
+    with pytest.warns(rnngen.Warning, match="no reliable gain"):
+        fitted = rnngen.fit("statespace", *record(0, 400), starts=4)
+    assert error(fitted, u, y + 100) < 0.1
 
 
 def test_a_seed_gives_the_same_model_on_any_threads_or_processes():
@@ -109,7 +115,7 @@ def test_starts_that_an_executor_loses_run_here():
             return future
 
     with pytest.warns(rnngen.Warning, match="BrokenExecutor"):
-        models = [rnngen.fit("linear", *plant(0), executor=each, **QUICK) for each in (None, Broken())]
+        models = [rnngen.fit("statespace", *plant(0), executor=each, **QUICK) for each in (None, Broken())]
     assert np.array_equal(models[0].w, models[1].w)
 
 
@@ -158,20 +164,26 @@ def test_a_builtin_gets_the_states_that_the_plant_needs_unless_they_are_given():
     u = np.random.default_rng(0).normal(size=(600, 1))
     y = sum(lfilter([0, 0.2], poles, u, axis=0) for poles in ([1, -1.7, 0.9], [1, -0.6, 0.9], [1, 0.9, 0.85]))
     grown, given = (rnngen.fit("linear", u, y, sizes=sizes, **QUICK) for sizes in (None, {"nx": 3}))
-    assert [sizes for sizes, _ in grown.training.search] == [{"nx": 3}, {"nx": 6}]
+    assert (grown.spec.sizes["nx"], grown.training.search) == (6, ())
+    assert "has 6 states" in grown.training.findings[0]
     assert error(grown, u, y) < 1e-3 < 0.3 < error(given, u, y)
     assert (given.spec.sizes["nx"], given.training.search) == (3, ())
 
 
 def test_no_states_are_added_for_noise_or_curvature(model):
-    for fitted in (model, rnngen.fit("linear", *plant(0, noise=0.2), **QUICK)):
-        assert (fitted.spec.sizes["nx"], fitted.training.search) == (3, ())
+    with pytest.warns(rnngen.Warning, match="cannot decide the gain"):
+        assert rnngen.fit("linear", *plant(0, noise=0.2)).spec.sizes["nx"] == 1
+    assert "has 1 state " in model.training.findings[0]
+    # Curvature may hide modes, so a nonlinear model has up to three to spare.
+    assert model.spec.sizes["nx"] <= 1 + 3
 
 
 def test_with_no_time_at_all_the_model_is_still_near_the_linear_one():
     u = np.random.default_rng(0).normal(size=(30_000, 1))
     y = np.tanh(lfilter([0, 0.1], [1, -1.6, 0.9], u, axis=0))
-    hurried, linear = rnngen.fit("statespace", u, y, time_limit=1e-9), rnngen.fit("linear", u, y, **QUICK)
+    with pytest.warns(rnngen.Warning, match="ended before|want of time"):
+        hurried = rnngen.fit("statespace", u, y, time_limit=1e-9)
+    linear = rnngen.fit("linear", u, y, **QUICK)
     assert hurried.training.rmse < 1.1 * linear.training.rmse
     assert "ended before it reached W, F, G" in hurried.training.warnings[0]
 
@@ -181,6 +193,7 @@ def test_a_long_record_is_searched_in_part_and_trained_on_whole():
     assert error(fitted, *plant(1, curve=0, noise=0)) < 0.003
 
 
+@pytest.mark.filterwarnings("ignore:the model predicts y no better")  # after four iterations
 def test_training_continues_from_a_saved_model(tmp_path):
     u, y = plant(0)
     rnngen.fit("grnn", u, y, max_iter=4, **QUICK).save(tmp_path / "a.rnn")
@@ -200,6 +213,7 @@ def test_penalties_shrink_and_thin_the_weights():
     assert np.mean(np.abs(sparse) < 1e-3) > 0.5 > np.mean(np.abs(plain) < 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*(ended before|want of time|no reliable gain)")
 def test_a_time_limit_cuts_the_search_short_and_still_gives_a_model():
     fitted = rnngen.fit("statespace", *plant(0), starts=5000, time_limit=0.3)
     assert fitted.training.starts < 100
@@ -231,19 +245,19 @@ def test_ctrl_c_between_tasks_loses_nothing_but_a_second_one_raises(monkeypatch)
             signal.raise_signal(signal.SIGINT)
         return refit(*arguments)
 
-    refit = driver.refit
-    monkeypatch.setattr(driver, "refit", interrupted)
+    refit = trainer.refit
+    monkeypatch.setattr(trainer, "refit", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         presses = 1
-        fitted = rnngen.fit("linear", *plant(0, curve=0), **QUICK)
+        fitted = rnngen.fit("statespace", *plant(0), **QUICK)
         presses = 2
         with pytest.raises(KeyboardInterrupt):
-            rnngen.fit("linear", *plant(0), **QUICK)
+            rnngen.fit("statespace", *plant(0), **QUICK)
     finally:
         assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
     assert fitted.training.reason == "interrupted"
-    assert error(fitted, *plant(1, curve=0)) < 0.05
+    assert error(fitted, *plant(1)) < 0.05
 
 
 def test_one_model_serves_threads_and_forked_children(model):
@@ -335,12 +349,16 @@ def test_a_model_refuses_values_that_would_overflow(model):
 
 def test_a_constant_input_is_named():
     frame = pd.DataFrame({"a": steps(0, 100), "b": 3.0, "p": steps(0, 100), "q": -steps(0, 100)})
-    (warning,) = rnngen.fit("linear", frame[["a", "b"]], frame[["p", "q"]], **QUICK).training.warnings
+    with pytest.warns(rnngen.Warning, match="constant"):
+        (warning,) = rnngen.fit("linear", frame[["a", "b"]], frame[["p", "q"]], **QUICK).training.warnings
     assert "constant in b," in warning
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 30])
 def test_tiny_and_constant_records_give_finite_models(count):
     u, y = plant(0, count)
-    assert np.isfinite(rnngen.fit("statespace", u, y, **QUICK).predict(plant(1)[0], y)).all()
-    assert rnngen.fit("statespace", 0 * u, 0 * y + 7, **QUICK).predict(0 * u) == pytest.approx(7, abs=1e-3)
+    with pytest.warns(rnngen.Warning, match="has not seen|is constant|no reliable gain"):
+        assert np.isfinite(rnngen.fit("statespace", u, y, **QUICK).predict(plant(1)[0], y)).all()
+    with pytest.warns(rnngen.Warning, match="is constant|no reliable gain"):
+        constant = rnngen.fit("statespace", 0 * u, 0 * y + 7, **QUICK)
+    assert constant.predict(0 * u) == pytest.approx(7, abs=1e-3)

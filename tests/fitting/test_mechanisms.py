@@ -62,9 +62,12 @@ def test_a_modal_fits_gradient_and_information_are_those_of_its_innovations(star
     assert fit.value == pytest.approx(news @ news / 2)
     assert gradient[n:] == pytest.approx((jacobian.T @ news)[n:], rel=1e-5, abs=1e-6)
     # The noise's first states have a prior, which adds to their diagonal and balances their slope.
-    prior = np.diag(matrix - jacobian.T @ jacobian)[:n] * (np.abs(jacobian.T @ news)[:n] > 1e-4)
-    assert np.count_nonzero(prior) == 2 * fit.structure.coloured.sum() * (start is not Start.REST)
-    assert (jacobian.T @ news)[:n] == pytest.approx(-prior * fit.gains, abs=1e-4)
+    prior = np.zeros(n)
+    for output in np.flatnonzero(fit.structure.coloured & (start is not Start.REST)):
+        pole, zero = fit.structure.noise[:, output]
+        variance = (pole - zero) ** 2 * (len(fit.errors) if pole == 1 else 1 / (1 - pole**2))
+        prior[fit._columns[output][-2:]] = 1 / variance / fit.spread[output] ** 2
+    assert (jacobian.T @ news)[:n] == pytest.approx(-prior * fit.gains, abs=1e-6)
     expected = jacobian.T @ jacobian + np.diag(np.pad(prior, (0, len(x) - n)))
     units = np.outer(*[np.sqrt(expected.diagonal())] * 2)
     assert matrix / units == pytest.approx(expected / units, abs=1e-6)
@@ -137,7 +140,11 @@ y = "seen * z(k-1) + direct * u - level"
 def test_an_affine_form_writes_a_system_that_the_network_then_runs(source):
     net = rnngen.compile(specs.parse(source) if "\n" in source else source)
     form, n, random = affine_form(net), net.n_state, np.random.default_rng(0)
-    system, state, u = random.normal(0, 0.4, (n + 1, n + 2)), random.normal(size=n), random.normal(size=(9, 1))
+    system, state, u = (
+        random.normal(0, 0.4, (n + 1, n + 2)),
+        random.normal(size=n),
+        random.normal(size=(9, 1)),
+    )
     w = form.write(net.init(0), system)
     assert form.writable and form.read(w) == pytest.approx(system)
     assert net.simulate(w, u, state) == pytest.approx(run(system, state, u)[1])

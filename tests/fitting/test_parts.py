@@ -12,10 +12,11 @@ from rnngen.fitting import splits
 from rnngen.fitting.affine import affine_form
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.loss import Loss
-from rnngen.fitting.plan import Options, make_plans
+from rnngen.fitting.options import Options
+from rnngen.fitting.plan import make_plans
 from rnngen.fitting.poles import PoleBarrier
-from rnngen.fitting.states import prior_of
 from rnngen.fitting.scaling import choose_scalings
+from rnngen.fitting.states import prior_of
 
 
 def dataset(lengths, seed=0):
@@ -92,15 +93,14 @@ def test_minibatches_average_to_the_whole_gradient():
 
 def test_the_pole_barrier_has_the_right_slope_and_forbids_growth():
     net = rnngen.compile("linear")
-    form = affine_form(net, net.init(), np.arange(net.n_weights))
+    form = affine_form(net)
     loss = Loss(net, dataset([30]), 1)
     barrier, x, v = PoleBarrier(loss, form, 10.0, 1000), 2 * point(loss), point(loss, 1)
     slope = (barrier.value(x + 1e-6 * v) - barrier.value(x - 1e-6 * v)) / 2e-6
     assert barrier.value_and_grad(x)[1] @ v == pytest.approx(slope, rel=1e-6)
     for pole, allowed in ((1.0, True), (1.001, False)):
         assert (barrier.value(form.write(x, np.diag([pole, 0.5, 0.2, 0, 0])[:4])) < np.inf) == allowed
-    nonlinear = rnngen.compile("grnn")
-    assert affine_form(nonlinear, nonlinear.init(), np.arange(nonlinear.n_weights)) is None
+    assert affine_form(rnngen.compile("grnn")) is None
 
 
 def test_the_state_prior_allows_for_smooth_errors_but_keeps_a_first_order_correlation():
@@ -146,5 +146,5 @@ def test_targets_are_put_where_the_spec_can_reach_them(equation, loss, expected)
 )
 def test_the_default_method_follows_the_size(nh, count, method):
     options = Options(None, 0, None, None, 0.0, None, None, None, 1)
-    (plan,) = make_plans([rnngen.compile("grnn", {"nh": nh})], dataset([count]), options, False)
-    assert plan.method == method
+    (plan,) = make_plans([rnngen.compile("grnn", {"nh": nh})], [None], dataset([count]), None, options, False)
+    assert plan.methods[0] == method

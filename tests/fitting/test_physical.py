@@ -46,7 +46,8 @@ def test_parameters_are_physical_and_their_errors_match_their_scatter():
 
 def test_parameters_that_only_appear_together_are_named():
     text = LAG + "valve = { shape = [], init = 2 }\nheld = { shape = [], init = 1, fixed = true }\n"
-    model = fitted(text + RATE.replace("gain", "gain * valve * held"), *record(0))
+    with pytest.warns(rnngen.Warning, match="cannot tell apart"):
+        model = fitted(text + RATE.replace("gain", "gain * valve * held"), *record(0))
     (warning,) = model.training.warnings
     assert "cannot tell apart gain, valve:" in warning
     errors = model.standard_errors
@@ -55,10 +56,19 @@ def test_parameters_that_only_appear_together_are_named():
     assert model.parameters["held"] == 1
 
 
-def test_a_huber_loss_ignores_outliers_and_a_bound_holds():
+def test_spikes_are_set_aside():
     u, y = record(0)
     y[25::10] += 500
-    assert abs(fitted(LAG + RATE, u, y).parameters["gain"] - 250) > 20
+    with pytest.warns(rnngen.Warning, match="set aside 28 values"):
+        assert fitted(LAG + RATE, u, y).parameters["gain"] == pytest.approx(250, abs=1)
+
+
+def test_a_huber_loss_ignores_outliers_and_a_bound_holds():
+    u, y = record(0)
+    # Bursts are too long to be set aside as spikes.
+    y[np.arange(len(y)) % 60 >= 52] += 400
+    squared = fitted(LAG + RATE + '[loss]\ny = "(y - target(y))**2"', u, y)
+    assert abs(squared.parameters["gain"] - 250) > 20
     text = LAG.replace("min = 0.5", "min = 4.05") + RATE + '[loss]\ny = "huber(y - target(y), 1)"'
     robust = fitted(text, u, y).parameters
     assert robust["gain"] == pytest.approx(250, abs=1)

@@ -6,11 +6,12 @@ from scipy.signal import lfilter
 
 import rnngen
 from rnngen.errors import OptionError
+from rnngen.fitting import splits
 from rnngen.fitting.affine import affine_form
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.poles import PoleBarrier
-from rnngen.fitting.windows import WINDOW, default_window
+from rnngen.fitting.windows import WINDOW, Windows, default_window
 
 
 def lagged(lengths, pole=0.5, every=1):
@@ -49,14 +50,26 @@ def test_batches_average_to_the_whole_gradient(window, every):
     assert np.mean(gradients, axis=0) == pytest.approx(gradient, abs=0.03 * np.abs(gradient).max())
 
 
-def test_adam_solves_the_adding_problem():
-    rng, count, steps = np.random.default_rng(0), 1000, 400
+def adding_problem(seed, count, steps=400):
+    """Each record's one target, at its end, is the sum of the two numbers that are marked."""
+    rng = np.random.default_rng(seed)
     numbers, marks = rng.uniform(-1, 1, (count, steps)) * np.sqrt(3), np.zeros((count, steps))
     for half in (0, steps // 2):
         marks[np.arange(count), half + rng.integers(steps // 2, size=count)] = 1
     y = np.full((count, steps), np.nan)
     y[:, -1] = (numbers * marks).sum(axis=1) / np.sqrt(2)
-    u, y = np.stack([numbers, marks / marks.std()], axis=-1).reshape(-1, 2), y.reshape(-1, 1)
+    return np.stack([numbers, marks / marks.std()], axis=-1), y[..., None]
+
+
+@pytest.mark.slow
+def test_fit_solves_the_adding_problem():
+    model, (u, y) = rnngen.fit("gru", *adding_problem(0, 2000)), adding_problem(1, 200)
+    assert np.mean((model.predict(u) - y)[:, -1] ** 2) < 0.05
+
+
+def test_adam_solves_the_adding_problem():
+    count, steps = 1000, 400
+    u, y = (rows.reshape(count * steps, -1) for rows in adding_problem(0, count))
     net = rnngen.compile("gru", {"nu": 2}, "float32")
     loss = Loss(net, Dataset(u, y, 1.0 - np.isnan(y), [steps] * count), 1, free_states=False)
     x = np.append(net.init(0), np.zeros(count * net.n_state))
@@ -65,10 +78,27 @@ def test_adam_solves_the_adding_problem():
     assert not result.x[net.n_weights :].any()
 
 
+def test_fit_trains_on_the_window_that_it_is_given(monkeypatch):
+    def spy(network, data, window, *rest):
+        seen.add(window)
+        return Windows(network, data, window, *rest)
+
+    data, seen, errors = lagged([3000]), set(), []
+    monkeypatch.setattr("rnngen.fitting.loss.Windows", spy)
+    for window in (None, 40):
+        seen.clear()
+        model = rnngen.fit("grnn", data.u, data.y, method="adam", window=window, starts=1, max_iter=20)
+        errors.append(model.training.rmse)
+        assert seen == {window or WINDOW}
+    assert errors[0] != errors[1] and max(errors) < 0.1
+    with pytest.raises(OptionError, match="window"):
+        rnngen.fit("grnn", data.u, data.y, window=0)
+
+
 def test_pieces_begin_in_the_states_of_the_whole_run():
     loss = Loss(rnngen.compile("grnn"), lagged([1000, 30, 500]), 1)
     x = point(loss)
-    pieces, start = loss.pieces(x, 8, 100)
+    pieces, start = loss.pieces(x, splits.spread(loss.data, 8, 100))
     assert len(pieces.data.lengths) == 8
     assert set(pieces.data.lengths) <= {30, 100}
     rows = [np.flatnonzero(loss.data.u[:, 0] == u)[0] for u in pieces.data.u[:, 0]]
@@ -79,7 +109,7 @@ def test_lm_sketches_through_the_pole_barrier_after_adam():
     net = rnngen.compile("statespace", {"nx": 4, "nh": 48})
     loss = Loss(net, lagged([750] * 8), 1)
     x = rnngen.minimize(loss, point(loss), "adam", 1, steps=1, rate=1e-6).x
-    barrier = PoleBarrier(loss, affine_form(net, net.init(0), np.arange(30)), 1e-6, 750)
+    barrier = PoleBarrier(loss, affine_form(net), 1e-6, 750)
     result = rnngen.minimize(barrier, x, "lm", 15, diagnose=False)
     assert result.evaluations.products > 0
     assert result.fun < 1e-3 * result.history[0]

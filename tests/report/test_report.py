@@ -58,7 +58,8 @@ def test_only_the_first_outputs_reach_the_model(network):
     model, u = rnngen.Model(network, [0.99, 1]), np.sin(np.arange(600))
     y = model.predict(u, state=[7.0])[:, 0]
     spoilt = np.where(np.arange(600) < 50, y, -y)
-    clean, other = assess(model, test=[{"u": u, "y": y}, {"u": u, "y": spoilt}]).tests
+    with pytest.warns(rnngen.Warning, match="no better than a constant.* test 2"):
+        clean, other = assess(model, test=[{"u": u, "y": y}, {"u": u, "y": spoilt}]).tests
     assert clean.scores.rmse[0] < 1e-4
     assert np.array_equal(clean.predicted, other.predicted)
 
@@ -68,7 +69,8 @@ def test_training_records_are_pooled_and_a_better_linear_model_is_pointed_out(ne
     result = assess(doubler, records, init=0, linear=rnngen.Model(network, [0, 2.5]))
     assert result.training[0].scores.rmse == pytest.approx([np.sqrt((30 + 10 * 9) / 40)])
     assert "linear model predicts" not in str(result)
-    result = assess(rnngen.Model(network, [0, 3]), records, linear=doubler)
+    with pytest.warns(rnngen.Warning, match="predicts y better on training"):
+        result = assess(rnngen.Model(network, [0, 3]), records, linear=doubler)
     assert "the linear model predicts y better on training" in str(result)
 
 
@@ -175,7 +177,10 @@ def test_arx_exposes_a_wrong_model_and_not_a_right_one(network):
 
 
 def test_a_noise_model_is_not_blamed_for_its_free_run_on_the_training_data(network):
-    text = str(assess(trained(network, [0, 1.8], criterion="innovations"), noisy(), noisy(1), linear=False))
+    with pytest.warns(rnngen.Warning, match="better on test"):
+        text = str(
+            assess(trained(network, [0, 1.8], criterion="innovations"), noisy(), noisy(1), linear=False)
+        )
     (warning,) = re.findall("Warning.*", text)
     assert "better on test" in warning and "feedback or drift" in warning
 
@@ -195,7 +200,8 @@ def test_values_set_aside_leave_the_scores_the_baselines_and_the_callers_data_al
     entries = SetAside(0, 100, "u", -999), SetAside(0, 200, "y", 9999)
     elsewhere = SetAside(0, 300, "y", 77), SetAside(0, 400, "y", 1), SetAside(1, 0, "y", 1)
     model, records = trained(network, [0, 2], set_aside=entries + elsewhere), read_records(data, "u", "y")
-    result = assess(model, records, records, linear=False)
+    with pytest.warns(rnngen.Warning, match="no better than a constant"):
+        result = assess(model, records, records, linear=False)
     assert result.training[0].scores.rmse == pytest.approx(clean.scores.rmse)
     assert result.training[0].arx_scores.rmse == pytest.approx(clean.arx_scores.rmse)
     assert "leave out 2 values" in str(result)
@@ -212,7 +218,8 @@ def test_the_page_gives_the_source_row_of_each_value_set_aside(network):
     data = {"time": kept * 0.5} | {name: values[kept] for name, values in noisy().items()}
     data["y"][48] = 9999
     model = trained(network, [0, 2], set_aside=(SetAside(0, 50, "y", 9999), SetAside(3, 7, "u", -1)))
-    html = assess(model, data, linear=False).html()
+    with pytest.warns(rnngen.Warning, match="rows are lost|inputs are missing"):
+        html = assess(model, data, linear=False).html()
     assert "<td>51</td><td>49</td><td>9999</td>" in html
     assert "<td>8</td><td>-</td><td>-1</td>" in html
 
@@ -222,5 +229,6 @@ def test_audio_gets_its_error_to_signal_ratio(network, tmp_path):
     for name, values in (("dry", dry), ("wet", 2 * dry)):
         soundfile.write(tmp_path / f"{name}.wav", values, 8000, "DOUBLE")
     pair = [tmp_path / "dry.wav", tmp_path / "wet.wav"]
-    text = str(assess(rnngen.Model(network, [0, 1.8]), pair, init=0, linear=False))
+    with pytest.warns(rnngen.Warning, match="ARX model predicts y better"):
+        text = str(assess(rnngen.Model(network, [0, 1.8]), pair, init=0, linear=False))
     assert re.search(r"fit % +ESR +ARX ESR\ntraining .* 0.01000 ", text)
