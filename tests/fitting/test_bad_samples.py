@@ -76,7 +76,6 @@ def real_peaks():
     return u, lag(u, 0.4) + noise(0, 1200, 0.01)
 
 
-@pytest.mark.filterwarnings("ignore:the data cannot decide the gain")
 @pytest.mark.parametrize("record", [saturation, quantisation, dosing_pulses, real_peaks])
 def test_real_values_are_kept(record):
     u, y = record()

@@ -1,5 +1,7 @@
 """`fit` on dead time, feedback, drift and scant records. Most plants have one state, to save compilations."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -97,6 +99,15 @@ def test_under_feedback_the_plant_is_found_and_not_the_controllers_inverse():
     assert any("as under a controller" in finding for finding in model.training.findings)
 
 
+@pytest.mark.parametrize(("bend", "size"), [(np.positive, 0), (np.tanh, 0.01)], ids=["exact", "curved"])
+def test_a_direct_term_is_not_taken_for_feedback(bend, size):
+    u = noise(0, 1000, 1)
+    y = bend(lfilter([0.6], [1, -0.5], u)) + noise(1, len(u), size)
+    model = rnngen.fit("linear", u, y)
+    assert not any("controller" in finding for finding in model.training.findings)
+    assert model.training.rmse < 0.25 * y.std()
+
+
 def test_a_set_point_that_hardly_moves_leaves_the_gain_undecided_but_of_the_right_sign():
     with pytest.warns(rnngen.Warning, match="cannot decide the gain from .*: move the set point more"):
         model = rnngen.fit("linear", *regulated(0, 2500, 0.1))
@@ -104,10 +115,11 @@ def test_a_set_point_that_hardly_moves_leaves_the_gain_undecided_but_of_the_righ
     assert steady_gain(model, -0.1, 0.1) == pytest.approx(1.5, abs=3 * 0.25)
 
 
-@pytest.mark.filterwarnings("ignore:the data cannot decide the gain")  # A drift might be a very slow mode.
 def test_a_drift_goes_into_the_noise_model_and_not_the_plant():
     u, y = piped(0, 0)
-    model = rnngen.fit("linear", u, y + np.cumsum(noise(5, len(u), 0.03)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the data cannot decide the gain")  # It might be a very slow mode.
+        model = rnngen.fit("linear", u, y + np.cumsum(noise(5, len(u), 0.03)))
     assert steady_gain(model, 4.5, 5.5) == pytest.approx(3, rel=0.02)
     assert (model.training.criterion, model.spec.sizes["nx"]) == ("innovations", 1)
     assert model.disturbance.pole > 0.98

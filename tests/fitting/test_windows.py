@@ -89,7 +89,7 @@ def test_fit_trains_on_the_window_that_it_is_given(monkeypatch):
         seen.clear()
         model = rnngen.fit("grnn", data.u, data.y, method="adam", window=window, starts=1, max_iter=20)
         errors.append(model.training.rmse)
-        assert seen == {window or WINDOW}
+        assert seen - {1} == {window or WINDOW}  # Compilation is set off by a window of 1.
     assert errors[0] != errors[1] and max(errors) < 0.1
     with pytest.raises(OptionError, match="window"):
         rnngen.fit("grnn", data.u, data.y, window=0)
