@@ -116,7 +116,9 @@ class Fitting:
         return min(trainers, key=lambda trainer: trainer.found.selection.score)
 
     def _finished(self, trainer: Trainer, found: Survey | None) -> Outcome:
-        outcome, spikes = trainer.finish(bool(found and found.plant.feedback), bool(found) and not self.audio)
+        outcome, spikes = trainer.finish(
+            bool(found and (found.plant.feedback or found.plant.drifts)), bool(found) and not self.audio
+        )
         self._set_aside(spikes, outcome.loss.data)
         return trainer.described(outcome, self.searched)
 

@@ -95,11 +95,11 @@ class Trainer:
         cut_short = all(start[-1].phase == 0 for start in starts)
         return replace(outcome, starts=len(starts), search=tuple(scores), cut_short=cut_short)
 
-    def finish(self, under_feedback: bool, finds_spikes: bool) -> tuple[Outcome, Array]:
+    def finish(self, needs_innovations: bool, finds_spikes: bool) -> tuple[Outcome, Array]:
         """The outcome, and a mask of the spikes that it set aside among its targets."""
         (plan, _, _, selection), runner, data = self.found, self._runner, self._data
         setting, deadline = self._setting, runner.deadline_at(_TRAINING)
-        if setting.noise is not None and not (under_feedback or self._innovations_serve()):
+        if setting.noise is not None and not (needs_innovations or self._innovations_serve()):
             setting, data = replace(setting, noise=None), unaided(plan.network.spec, data)
         warm_start = self._warm_start(plan, data)
         point, bounded = refit(self.found, data, warm_start, runner, deadline)

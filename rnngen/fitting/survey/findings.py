@@ -20,6 +20,8 @@ from rnngen.runtime.arrays import Array
 _TARGETS, _LEAST_STEPS, _SPANS, _MOST_STEPS = 6000, 4000, 30, 250_000
 MOST_RECORDS, _FEWEST_TARGETS = 8, 16
 _LONGEST_DELAY = 10_000
+# The search is made again if setting spikes aside leaves less than this share of the variance.
+_MISLED = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,9 @@ def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | No
     plant = linear_plant(part, scope, feedback, late)
     if (spikes := _spikes_under(plant.fit)).any():
         part = outliers.without_spikes(part, spikes)
-        plant = linear_plant(part, scope, feedback, late)
+        cleaned = Stepwise(part, scope).refined(plant.fit.structure, plant.fit)
+        misled = (cleaned.variance < _MISLED * plant.fit.variance).any()
+        plant = linear_plant(part, scope, feedback, late) if misled else replace(plant, fit=cleaned)
     fit, rest_decides = plant.fit, False
     if fit.structure.start is Start.REST and plant.explains:
         free = Stepwise(part, scope).fitted(replace(fit.structure, start=Start.FREE), fit)

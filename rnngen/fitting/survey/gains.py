@@ -8,6 +8,8 @@ from rnngen.runtime.arrays import Array
 
 # A gain is undecided if its standard error is this share of it.
 UNDECIDED = 0.1
+# The inputs drive a mode if each of their gains adds this log likelihood.
+DRIVEN = 5.0
 # A slow mode settles this many times within a record.
 _SLOW_MODE = 8
 
@@ -18,6 +20,30 @@ def undecided_inputs(fit: ModalFit) -> Array:
         slow = complex(1 - _SLOW_MODE / max(fit.experiment.data.lengths))
         fit = ModalFit(fit.experiment, structure.adding(slow, np.ones(len(fit.spread))), fit.spread)
     return np.asarray(~(gain_doubts(fit, _SLOW_MODE) <= UNDECIDED).all(axis=0))
+
+
+def lasting_drives(fit: ModalFit) -> dict[int, float]:
+    """For each mode that lasts much of a record, the evidence that the inputs drive it."""
+    lasting = np.abs(fit.structure.poles) > 1 - _SLOW_MODE / max(fit.experiment.data.lengths)
+    try:
+        return {mode: _drive_evidence(fit, mode) for mode in np.flatnonzero(lasting).tolist()}
+    except np.linalg.LinAlgError:
+        return {}
+
+
+def _drive_evidence(fit: ModalFit, mode: int) -> float:
+    """The log likelihood that a mode owes to its gains from the inputs (Wald), for each of those gains."""
+    places = fit.by_mode(np.arange(len(fit.gains), dtype=float))[mode][: len(fit.experiment.inputs)]
+    own = np.append(places.real, places.imag if np.iscomplexobj(places) else []).astype(int)
+    return float(fit.gains[own] @ solved(_covariance(fit)[np.ix_(own, own)], fit.gains[own]) / 2 / len(own))
+
+
+def _covariance(fit: ModalFit) -> Array:
+    information = fit.information[0].copy()
+    information.flat[:: len(information) + 1] += 1e-12 * information.diagonal() + 1e-30
+    return np.asarray(
+        solved(information, np.eye(len(information))) * fit.span * np.mean(fit.variance / fit.spread**2)
+    )
 
 
 def gain_doubts(fit: ModalFit, parts: int = 1) -> Array:
@@ -33,12 +59,10 @@ def gain_doubts(fit: ModalFit, parts: int = 1) -> Array:
         drives = np.reshape([gain[:nu] for gain in fit.by_mode(x[:n])], (len(sums), nu))
         return np.asarray(((structure.shapes * sums) @ drives).real + fit.direct_in(x[:n])[:, :nu])
 
-    x, information = np.append(fit.gains, packed(fit.structure)), fit.information[0].copy()
-    information.flat[:: len(x) + 1] += 1e-12 * information.diagonal() + 1e-30
-    steps, values = np.minimum(1e-4 / np.sqrt(information.diagonal()), 1e-7), gains(x)
+    x = np.append(fit.gains, packed(fit.structure))
+    steps, values = np.minimum(1e-4 / np.sqrt(fit.information[0].diagonal() + 1e-30), 1e-7), gains(x)
     slopes = np.column_stack([(gains(x + move) - values).ravel() / move.sum() for move in np.diag(steps)])
-    variance = (slopes * solved(information, slopes.T).T).sum(axis=1) * fit.span
-    variance *= np.mean(fit.variance / fit.spread**2)
+    variance = (slopes @ _covariance(fit) * slopes).sum(axis=1)
     spreads = data.u.std(axis=0)
     return np.asarray(
         np.sqrt(np.abs(variance)).reshape(values.shape) * spreads / np.maximum(np.abs(values) * spreads, 1)

@@ -27,6 +27,7 @@ class Scope:
     feedthrough: bool = True  # under a prompt controller, it would learn the controller's inverse
     noise: bool = True
     starts: tuple[Start, ...] = tuple(Start)
+    drift_modes: bool = True  # on the way to a plant's slow mode, a search may have to pass through one
 
 
 Move = Callable[[ModalFit, Scope], Iterator[list[Structure]]]
@@ -34,6 +35,10 @@ Move = Callable[[ModalFit, Scope], Iterator[list[Structure]]]
 
 def slow_noise(outputs: int) -> Array:
     return np.array([[_SLOW_POLE], [0.0]]).repeat(outputs, 1)
+
+
+def drifting_noise(outputs: int) -> Array:
+    return np.array([[1.0], [_USUAL_ZERO]]).repeat(outputs, 1)
 
 
 def proposed_delays(empty: ModalFit, scope: Scope) -> list[Structure]:

@@ -11,7 +11,8 @@ from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.survey import moves
 from rnngen.fitting.survey.feedback import Feedback
-from rnngen.fitting.survey.modal import ModalFit
+from rnngen.fitting.survey.gains import DRIVEN, lasting_drives
+from rnngen.fitting.survey.modal import ModalFit, Start
 from rnngen.fitting.survey.moves import Scope
 from rnngen.fitting.survey.stepwise import Stepwise
 
@@ -32,6 +33,7 @@ class LinearPlant:
     order: int  # the most that any search found, which a nonlinear model may need
     explains: bool  # with its noise model, it leaves white innovations
     feedback: bool
+    drifts: bool  # along a ramp or a slow wave
     cut_short: bool
 
 
@@ -42,10 +44,16 @@ def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable
     fit = search.search(simplest, moves.outline(scope, data.u.shape[1]))
     if fit.span < _HOPELESS or feedback.prompt:
         fit = search.search(fit)
-    explains, coloured, order = fit.span < WHITE, bool(fit.structure.coloured.any()), fit.structure.order
+    explains = fit.span < WHITE
+    drifts = explains and scope.noise and not feedback.prompt and search.drift_modes(fit)
+    if drifts:
+        fit = _without_drift_modes(search, fit, drifts)
+    coloured, order = bool(fit.structure.coloured.any()), fit.structure.order
     controlled = feedback.prompt or (feedback.late and explains and coloured and _opposition(fit) > _OPPOSED)
-    if (coloured or not explains) and not controlled:
-        rival = Stepwise(splits.without_ends(data), replace(scope, noise=False, longest_delay=0), late)
+    if (coloured or not explains) and not (controlled or drifts):
+        rival = Stepwise(
+            splits.without_ends(data), replace(scope, noise=False, longest_delay=0, drift_modes=False), late
+        )
         start = rival.refined(fit.structure.white(), fit)
         if not explains:
             most = int(max(np.count_nonzero(data.weight) / start.span / _ERRORS_PER_STATE, _FEW_STATES))
@@ -53,15 +61,31 @@ def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable
             if order > most:
                 order, start = most, rival.refined(simplest.structure.white(), fit)
         free_run = rival.search(start) if explains else _undelayed_if_as_good(rival, start)
-        gain = rival.refined(fit.structure, fit).held_misfit - free_run.held_misfit
         whole = search.refined(free_run.structure, free_run)
-        if (
-            not explains
-            or gain > np.log(_CLEARLY) * data.y.shape[1]
-            or search.cost(whole, 1) < search.cost(fit, 1)
-        ):
+        gain = (rival.refined(fit.structure, fit).held_misfit - free_run.held_misfit) / data.y.shape[1]
+        better = gain > np.log(_CLEARLY) or search.cost(whole, 1) < search.cost(fit, 1)
+        if not explains or better or _explains_the_drift(search, whole, fit):
             fit, explains = whole, whole.span < WHITE
-    return LinearPlant(fit, max(order, fit.structure.order), explains, controlled, late())
+    return LinearPlant(fit, max(order, fit.structure.order), explains, controlled, bool(drifts), late())
+
+
+def _without_drift_modes(search: Stepwise, fit: ModalFit, modes: list[int]) -> ModalFit:
+    """With the noise model in the place of modes that only imitate a ramp or a slow wave."""
+    structure = replace(fit.structure, noise=moves.drifting_noise(len(fit.spread)))
+    for mode in reversed(modes):
+        structure = structure.replacing(mode)
+    search.scope = replace(search.scope, drift_modes=False)
+    return search.search(search.refined(structure, fit))
+
+
+def _explains_the_drift(search: Stepwise, free_run: ModalFit, fit: ModalFit) -> bool:
+    """Whether what `fit` took for a drift is the plant's own slow response, as a battery's charge is."""
+    if not (np.nanstd(fit.errors, axis=0) > _CLEARLY * np.nanstd(free_run.errors, axis=0)).any():
+        return False
+    # Any two trends go together, so it is the innovations that must show the drive.
+    noise = moves.slow_noise(len(fit.spread))
+    drives = lasting_drives(search.refined(replace(free_run.structure, start=Start.FREE, noise=noise), fit))
+    return sum(evidence > 2 * DRIVEN for evidence in drives.values()) > len(lasting_drives(fit))
 
 
 def _opposition(fit: ModalFit) -> float:

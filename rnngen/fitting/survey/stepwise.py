@@ -10,6 +10,7 @@ import numpy as np
 from rnngen.errors import DataError
 from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.survey import moves
+from rnngen.fitting.survey.gains import DRIVEN, lasting_drives
 from rnngen.fitting.survey.modal import Experiment, ModalFit, Start, Structure
 from rnngen.fitting.survey.moves import Move, Scope
 from rnngen.fitting.survey.projection import refined
@@ -58,9 +59,12 @@ class Stepwise:
         return fit
 
     def filled(self, fit: ModalFit) -> ModalFit:
-        """With the most promising resonances, significant or not, for as long as there is room."""
+        """With more resonances, for as long as there is room and each gains more than by chance (Akaike)."""
         while fit.structure.order + 2 <= self.scope.most_order and not self._late():
-            fit = self.refined(fit.structure.adding(*next(promising_modes(fit))), fit)
+            trial = self.refined(fit.structure.adding(*next(promising_modes(fit))), fit)
+            if fit.misfit - trial.misfit < (trial.n_parameters - fit.n_parameters) * fit.span:
+                break
+            fit = trial
         return fit
 
     def fitted(self, structure: Structure, like: ModalFit | None = None) -> ModalFit:
@@ -98,6 +102,16 @@ class Stepwise:
     def _dilution(self, span: float) -> float:
         return max(span, self._steps / _MOST_EVIDENCE)
 
+    def drift_modes(self, fit: ModalFit) -> list[int]:
+        """Lasting modes that the inputs do not drive. Such a one is a disturbance, which every run would repeat."""
+        drives = lasting_drives(fit)
+        if drives and fit.structure.start is Start.REST:
+            # From rest, the input's mean stands in for a free state. That is fair if it leaves no doubt.
+            free = self.fitted(replace(fit.structure, start=Start.FREE), fit)
+            doubt = fit.structure.coloured.any() or self.cost(free, fit.span) < self.cost(fit, fit.span)
+            drives = lasting_drives(free) if doubt else {}
+        return [mode for mode, evidence in drives.items() if not evidence > DRIVEN]
+
     def _improved(self, fit: ModalFit, move: Move) -> ModalFit | None:
         best, most = None, 0.5
         for alternatives in move(fit, self.scope):
@@ -108,6 +122,6 @@ class Stepwise:
             trial = self.refined(allowed[0], fit, to_beat=True)
             span = min(fit.span, trial.span)
             gain = self.cost(fit, span) - self.cost(trial, span)
-            if gain > most:
+            if gain > most and (self.scope.drift_modes or not self.drift_modes(trial)):
                 best, most = trial, gain
         return best
