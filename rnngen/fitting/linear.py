@@ -28,8 +28,7 @@ def linear_start(found: Survey, n: int, setting: Setting, late: Callable[[], boo
     fit = found.fit
     if fit.structure.order > n:
         search = Stepwise(fit.experiment.whole, Scope(n, 0, False, False, ()), late)
-        none = replace(fit.structure, poles=fit.structure.poles[:0], shapes=fit.structure.shapes[:, :0])
-        fit = search.search(search.fitted(none))
+        fit = search.search(search.fitted(fit.structure.without_modes()))
     elif found.partial and not found.plant.explains:
         fit = Stepwise(fit.experiment.whole, Scope(n, 0), late).filled(fit)
     start = affine.whitened(*realised(fit, n))

@@ -30,6 +30,8 @@ from rnngen.spec.model import Spec
 
 # Seconds of one core for the search, and again for the last training, when there is no time limit.
 _DEFAULT_SECONDS, _QUICK_ITERATION = 10.0, 0.1
+# After a race, the pieces have done most of the work.
+_RACE_FINISH = 2.0
 _MOST_STARTS, _RACED_STARTS, _MOST_FINALISTS = 12, 4, 6
 # The most weights for lm: if it is asked for, from a linear start or a grey box's guess, and after adam.
 _MOST_ASKED, _MOST_GUIDED, _MOST_POLISHED = 10_000, 5000, 2000
@@ -155,7 +157,9 @@ def make_plans(
         else:
             plan = _penalty_path(plan, method, seconds, continued)
         if options.time_limit is None and (last := [*plan.phases, *plan.later][-1]).method != "adam":
-            most = _DEFAULT_SECONDS / iteration_seconds(network, last.method, len(data.y))
+            most = (_RACE_FINISH if pieces else _DEFAULT_SECONDS) / iteration_seconds(
+                network, last.method, len(data.y)
+            )
             plan = replace(plan, last_iterations=max(most, 2 if plan.plentiful else 2 * last.iterations))
         plans.append(replace(plan, starts=options.starts or (1 if continued else plan.starts)))
     return plans

@@ -18,7 +18,7 @@ from rnngen.fitting.start import on_pieces
 from rnngen.runtime.arrays import Array
 
 # The share of the time left that is for the pieces of all the data, and the iterations on the whole after it.
-_ON_PIECES, _CLOSING = 0.85, 4
+_ON_PIECES, _CLOSING = 0.85, 2
 
 
 def refit(

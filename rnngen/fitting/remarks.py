@@ -1,10 +1,11 @@
 """What a fit says in words: what it chose from the data, and what the user should beware of."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rnngen.fitting.dataset import Dataset, Measurements, standard_scaling
+from rnngen.fitting.dataset import Dataset, Measurements, output_span, standard_scaling
 from rnngen.fitting.outcome import Outcome
 from rnngen.fitting.survey.findings import Survey
 from rnngen.fitting.survey.gains import undecided_inputs
@@ -13,7 +14,8 @@ from rnngen.model import Model, Training
 from rnngen.model.training import SetAside
 from rnngen.runtime.arrays import Array
 
-_MOST_ROWS = 10
+_FEWEST_MOVES = 12
+_MOST_ROWS, _MOST_COMPARED, _COLLINEAR = 10, 100_000, 1e-4
 # Shares of the output's spread: an error that is no better than the mean's, and a dispute worth a warning.
 _USELESS, _DISPUTED = 0.95, 0.15
 
@@ -23,6 +25,9 @@ def findings(model: Model, outcome: Outcome, found: Survey | None, audio: bool) 
     if audio and any(setting.delays):
         latency = setting.delays[0]
         yield f"The target was recorded {_count(abs(latency), 'sample')} {'late' if latency > 0 else 'early'}"
+    if any(setting.offsets):
+        latencies = ", ".join(str(setting.delays[0] + offset) for offset in setting.offsets)
+        yield f"The pairs have latencies of {latencies} samples. Each was aligned; the model keeps the first"
     if found is None:
         return
     structure = found.fit.structure
@@ -54,9 +59,9 @@ def warnings(
         names = given.input_names or [f"column {i}" for i in range(data.u.shape[1])]
         yield from _of_inputs(names, found, data)
     yield from _of_training(model, training, outcome, found)
-    if found and found.plant.feedback:
-        return  # A controller hides the disturbance from the output, but not from a free run's error.
-    if not model.spec.losses and (useless := _listed(model.output_names, _useless(training, outcome, data))):
+    if found and found.fit.structure.order and outcome.setting.noise is not None:
+        return  # The free run's error holds the whole disturbance, however good the model.
+    if not model.spec.losses and (useless := _listed(model.output_names, _useless(training, data))):
         yield (
             f"the model predicts {useless} no better than the mean does: "
             "the inputs may not be what drives it, or the spec cannot follow it"
@@ -67,13 +72,23 @@ def _of_inputs(names: Sequence[str], found: Survey | None, data: Dataset) -> Ite
     changes = np.count_nonzero(np.diff(data.u, axis=0), axis=0)
     if still := _listed(names, changes == 0):
         yield f"the input is constant in {still}, so the model cannot know the effect of a change there"
+    if together := _listed(names, _collinear(data.u)):
+        yield f"{together} move together, so the data cannot tell their effects apart"
     if found is None:
         return
+    if found.plant.invertible:
+        yield (
+            "the output seems to oppose the input within the same sample. If a controller set the input, "
+            "the model is its inverse: record again, and move the set point"
+        )
     if (found.plant.explains or found.plant.feedback) and (
         undecided := _listed(names, undecided_inputs(found.fit) & (changes > 0))
     ):
         cure = "move the set point more" if found.plant.feedback else "move each input more, and for longer"
         yield f"the data cannot decide the gain from {undecided}: {cure}"
+    spans = np.array([output_span(replace(data, y=column[:, None])) for column in data.u.T])
+    if plain := _listed(names, (changes > len(data.u) / 2) & (_FEWEST_MOVES * spans > len(data.u))):
+        yield f"the input in {plain} is little more than a ramp or one wave, which cannot show all the dynamics"
     if once := _listed(names, changes == 1):
         yield f"the input steps only once in {once}, so the data cannot show the gain at other levels"
 
@@ -97,10 +112,9 @@ def _of_training(model: Model, training: Training, outcome: Outcome, found: Surv
         )
 
 
-def _useless(training: Training, outcome: Outcome, data: Dataset) -> Array:
-    """Under a drift, held-out errors are large however good the model."""
+def _useless(training: Training, data: Dataset) -> Array:
     assert training.rmse is not None
-    held = training.validation_rmse if outcome.setting.noise is None else None
+    held = training.validation_rmse
     y = np.where(data.weight > 0, data.y, np.nan)
     errors = training.rmse if held is None else np.fmax(training.rmse, held)
     return np.asarray((errors > _USELESS * standard_scaling(y).scale) & (np.nanmax(y, 0) > np.nanmin(y, 0)))
@@ -116,6 +130,14 @@ def _set_aside(entries: list[SetAside], given: Measurements, records: int) -> st
     return (
         f"set aside {_count(len(entries), 'value')} of {entries[0].column} as error codes or outliers, "
         f"in data row{'s' * (len(entries) > 1)} {places}"
+    )
+
+
+def _collinear(u: Array) -> Array:
+    scaled = standard_scaling(u).to_inner(u[:: 1 + len(u) // _MOST_COMPARED])
+    sizes, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
+    return np.asarray(
+        (np.square(axes[:, sizes < _COLLINEAR]).sum(axis=1) > 0.01) & (np.ptp(scaled, axis=0) > 0)
     )
 
 

@@ -120,7 +120,7 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
     # The data has shown curvature already, so a simpler stage must really be the best.
     stage = plan.phases[min(selections, key=lambda each: each.square).phase].stage
     selections = [each for each in selections if plan.phases[each.phase].stage == stage]
-    return selections[_simplest(selections)]
+    return selections[-1 if plan.plentiful else _simplest(selections)]
 
 
 def _simplest(selections: list[ModelSelection]) -> int:

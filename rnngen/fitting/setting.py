@@ -32,10 +32,11 @@ class Setting:
     skipped: int = 0  # the first samples of each record, which unknown earlier inputs reach
     rest: int = 0  # samples for which the first input is held before each record
     noise: Array | None = None  # the noise model's first poles and zeros, if training is on the innovations
+    offsets: tuple[int, ...] = ()  # each recording's latency beyond the first one's, if they differ
     guarded: bool = False  # the delays hold one more sample, so that no weight can make a feedthrough
 
     def applied(self, data: Dataset) -> Dataset:
-        data = shifted(data, self.delays, self.skipped)
+        data = shifted(data, self.delays, self.skipped, self.offsets)
         return splits.after_rest(data, self.rest) if self.rest else data
 
 
@@ -49,9 +50,17 @@ def surveyed(
 ) -> tuple[Setting, Survey | None]:
     """`order` is the most states that a linear first stage can take, or 0. `delays` are the caller's."""
     nu = data.u.shape[1]
-    if audio and delays is None and nu:
-        delays = (latency(data) or 0,) * nu
-    known = Setting(delays or (0,) * nu, max((0, *(delays or ()))))
+    offsets: tuple[int, ...] = ()
+    if audio and nu and delays is None:
+        found_latencies = [latency(splits.pieces(data, [record])) for record in data.records]
+        first = next((each for each in found_latencies if each is not None), 0)
+        delays, offsets = (
+            (first,) * nu,
+            tuple(0 if each is None else each - first for each in found_latencies),
+        )
+    skipped = max((0, *(delays or ()))) + max((0, *offsets))
+    # A record not much longer than its dead time needs all its samples, and the first input is held before it.
+    known = Setting(delays or (0,) * nu, skipped * (2 * skipped < max(data.lengths)), offsets=offsets)
     if audio and not order:
         return known, None
     data = known.applied(replace(data, y=np.where(data.weight > 0, data.y, np.nan)))
@@ -61,7 +70,7 @@ def surveyed(
         return known, None
     structure = found.fit.structure
     skipped = max(structure.delays) if structure.start is Start.LATE else 0
-    return Setting(delays or structure.delays, known.skipped + skipped), found
+    return replace(known, delays=delays or structure.delays, skipped=known.skipped + skipped), found
 
 
 def for_training(setting: Setting, found: Survey | None, network: Network, keeps_delays: bool) -> Setting:
@@ -81,13 +90,13 @@ def for_training(setting: Setting, found: Survey | None, network: Network, keeps
         )
     if coloured:
         setting = replace(setting, noise=structure.noise)
-    if keeps_delays or not (any(setting.delays) or found.prompt_feedback):
+    if keeps_delays or not (any(setting.delays) or plant.feedback):
         return setting
     own, onsets = (
         _response_times(network, max(setting.delays) + 1),
         np.add(setting.delays, not structure.feedthrough),
     )
-    guarded = found.prompt_feedback and not own.all() and not network.spec.physical
+    guarded = plant.feedback and not own.all() and not network.spec.physical
     delays = (
         np.maximum(onsets - own, 0) if guarded else np.minimum(np.maximum(onsets - own, 0), setting.delays)
     )

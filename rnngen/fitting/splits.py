@@ -29,19 +29,18 @@ def spread(data: Dataset, count: int, length: int) -> list[slice]:
         )
         cuts += [slice(first, first + min(length, steps)) for first in firsts.astype(int).tolist()]
     cuts = [cut for cut in cuts if data.weight[cut].any()]
-    return (
-        [cuts[i] for i in np.unique(((np.arange(count) + 0.5) * len(cuts) / count).astype(int))]
-        if cuts
-        else []
-    )
+    if len(cuts) <= count:
+        return cuts
+    ends = np.cumsum([cut.stop - cut.start for cut in cuts])
+    return [cuts[i] for i in np.unique(np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))]
 
 
 def excerpt(data: Dataset, steps: int, most: int) -> Dataset:
     """About `steps` samples in up to `most` records."""
     if len(data.y) <= 1.5 * steps and len(data.lengths) <= most:
         return data
-    length = min(max(steps // _PIECES, 1), max(data.lengths))
-    return pieces(data, spread(data, min(steps // length, most), length))
+    length = min(steps if len(data.y) <= 1.5 * steps else max(steps // _PIECES, 1), max(data.lengths))
+    return pieces(data, spread(data, min(max(steps // length, _PIECES), most), length))
 
 
 def beginnings(data: Dataset, share: float) -> Dataset:

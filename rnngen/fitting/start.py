@@ -94,7 +94,11 @@ def run_start(
                     point = descend(plan, loss, held, point, longer, budget, share)
                     if not at_chance(plan, phase, error_of(loss, point.x)):
                         break
-            candidates.append(_candidate(index, point, loss, held, plan.plentiful))
+            candidates.append(
+                _candidate(
+                    index, point, loss, held, bool(phase.pieces) and phase.stage == plan.phases[-1].stage
+                )
+            )
             if budget.exhausted or _overfits(candidates):
                 break
     return [candidate for candidate in candidates if candidate.error < inf]
@@ -177,12 +181,11 @@ def _next_stage(plan: FitPlan, point: Iterate, index: int) -> Iterate:
 
 
 def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None, raced: bool) -> Candidate:
-    error = error_of(loss, point.x)
+    # After pieces, the whole's error is mostly that of untrained initial states and of rare extremes.
+    error = point.history[-1][0] if raced and point.history else error_of(loss, point.x)
     if held is None:
         return Candidate(phase, point, error, error, nan, np.zeros((2, loss.data.y.shape[1])))
     validation, weight = error_of(held, point.x), held.data.weight
-    # In a race, the records' own initial states are not trained yet, and would swamp the training error.
-    error = validation if raced else error
     both = np.average(
         [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
     )
@@ -190,7 +193,8 @@ def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None, raced:
         held if (data := unaided(held.network.spec, held.data)) is held.data else Loss(held.network, data, 1)
     )
     squares = np.array([(weight * free_run.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
-    return Candidate(phase, point, error, float(np.sign(both) * np.sqrt(abs(both))), validation, squares)
+    both = error if raced else float(np.sign(both) * np.sqrt(abs(both)))
+    return Candidate(phase, point, error, both, validation, squares)
 
 
 def _overfits(candidates: list[Candidate]) -> bool:

@@ -16,11 +16,14 @@ from rnngen.runtime.arrays import Array
 _LAGS, _SAMPLES_PER_WEIGHT, _MOST_ROWS = 6, 10, 4000
 # The log likelihood by which feedback must win, beyond what its weights gain by chance.
 _CLEAR, _LEAST_GAIN, _SLACK = 10.0, 0.002, 0.01
+_EXACT = 1e-4
+_GAUSS, _LAPLACE, _ENTROPY = range(3)
 
 
 class Feedback(NamedTuple):
     prompt: bool = False  # an input follows the output of the same sample
     late: bool = False  # it follows earlier ones, or only seems to, as a smooth input may
+    restless: bool = False  # it changes at most samples, as a linear controller's does
 
 
 def feedback_in(data: Dataset) -> Feedback:
@@ -34,31 +37,30 @@ def feedback_in(data: Dataset) -> Feedback:
     u, y = windows[:, 0, :nu], windows[:, 0, nu:]
     past_u = np.column_stack([windows[:, 1:, :nu].reshape(len(u), -1), np.ones(len(u))])
     past = np.hstack([past_u, windows[:, 1:, nu:].reshape(len(u), -1)])
+    restless = bool((np.mean(u != windows[:, 1, :nu], axis=0) > 0.5).any())
     alone, following = _misfits(past_u, u), _misfits(past, u)
-    direct = np.minimum(alone, following) + _misfits(np.hstack([past, u]), y)
-    controlled = _misfits(np.hstack([past, y]), u) + _misfits(past, y)
-
-    def clear(gains: Array, weights: float) -> bool:
-        return bool(len(u) * gains[0] > _CLEAR + weights and gains[1] > -_SLACK)
-
-    return Feedback(
-        clear(direct - controlled, nu * ny * len(u) * _LEAST_GAIN),
-        clear(alone - following, nu * ny * lags / 2),
-    )
+    undriven, driven = _misfits(past, y), _misfits(np.hstack([past, u]), y)
+    prompt = np.minimum(alone, following) + driven - _misfits(np.hstack([past, y]), u) - undriven
+    # With no link within a sample, or with an exact one, the two stories are the same.
+    linked = undriven[_GAUSS] - driven[_GAUSS] > _SLACK and driven[_GAUSS] > ny * np.log(_EXACT)
+    clear = prompt[_LAPLACE] > _CLEAR / len(u) + nu * ny * _LEAST_GAIN and prompt[_ENTROPY] > -_SLACK
+    late = len(u) * (alone - following)[[_GAUSS, _LAPLACE]].max() > _CLEAR + nu * ny * lags / 2
+    return Feedback(bool(restless and linked and clear), bool(late), restless)
 
 
 def _misfits(regressors: Array, responses: Array) -> Array:
-    """Of least absolute deviations, for each sample: by Laplace's density, and by the errors' own entropy.
+    """Per sample: of least squares, and of least absolute deviations by Laplace's density and by entropy.
 
-    The first is the sharper. But an input with two levels misleads it, so the second must not contradict it.
+    Laplace's is the sharper of those two. But an input with two levels misleads it, so entropy has a veto.
     """
-    totals, spacing = np.zeros(2), int(len(responses) ** 0.5)
+    totals, spacing = np.zeros(3), int(len(responses) ** 0.5)
     for response in responses.T:
-        roots = np.ones(len(response))
-        for _ in range(8):
-            errors = response - regressors @ regress(regressors * roots[:, None], response * roots)
+        errors = response - regressors @ regress(regressors, response)
+        totals[_GAUSS] += np.log(errors.std() + 1e-6)
+        for _ in range(7):
             roots = np.maximum(np.abs(errors), 0.01 * np.abs(errors).mean() + 1e-12) ** -0.5
+            errors = response - regressors @ regress(regressors * roots[:, None], response * roots)
         errors.sort()
-        gaps = errors[spacing:] - errors[:-spacing] + 0.01 * errors.std()
-        totals += np.log(np.abs(errors).mean() + 1e-6), np.log(gaps + 1e-6).mean()
+        totals[_LAPLACE] += np.log(np.abs(errors).mean() + 1e-6)
+        totals[_ENTROPY] += np.log(errors[spacing:] - errors[:-spacing] + 0.01 * errors.std() + 1e-6).mean()
     return totals

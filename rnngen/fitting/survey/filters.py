@@ -13,14 +13,17 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.runtime.arrays import Array
 
 
-def shifted(data: Dataset, delays: Sequence[int], skipped: int = 0) -> Dataset:
-    """With each input delayed, and held beyond its ends. Each record loses its first `skipped` samples."""
-    if not (any(delays) or skipped):
+def shifted(data: Dataset, delays: Sequence[int], skipped: int = 0, offsets: Sequence[int] = ()) -> Dataset:
+    """With each input delayed, and held beyond its ends. Each record loses its first `skipped` samples.
+
+    `offsets` has a further delay for each record.
+    """
+    if not (any(delays) or skipped or any(offsets)):
         return data
     kept, sources = [], []
-    for record in data.records:
+    for record, offset in zip(data.records, offsets or [0] * len(data.lengths), strict=True):
         kept.append(rows := np.arange(min(record.start + skipped, record.stop - 1), record.stop))
-        sources.append(np.clip(rows[:, None] - delays, record.start, record.stop - 1))
+        sources.append(np.clip(rows[:, None] - offset - delays, record.start, record.stop - 1))
     rows, u = np.concatenate(kept), np.take_along_axis(data.u, np.concatenate(sources), 0)
     return Dataset(u, data.y[rows], data.weight[rows], [len(each) for each in kept])
 

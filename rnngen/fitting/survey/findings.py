@@ -10,7 +10,7 @@ from rnngen.fitting.dataset import Dataset, output_span, predictor_columns
 from rnngen.fitting.survey import outliers
 from rnngen.fitting.survey.feedback import Feedback, feedback_in
 from rnngen.fitting.survey.gains import UNDECIDED, gain_doubts
-from rnngen.fitting.survey.modal import ModalFit, Start
+from rnngen.fitting.survey.modal import FEWEST_TARGETS, ModalFit, Start
 from rnngen.fitting.survey.moves import Scope
 from rnngen.fitting.survey.plant import LinearPlant, linear_plant
 from rnngen.fitting.survey.stepwise import Stepwise
@@ -18,7 +18,7 @@ from rnngen.runtime.arrays import Array
 
 # The survey reads about this many targets, or this many of the outputs' correlation spans if that is more.
 _TARGETS, _LEAST_STEPS, _SPANS, _MOST_STEPS = 6000, 4000, 30, 250_000
-MOST_RECORDS, _FEWEST_TARGETS = 8, 16
+MOST_RECORDS = 8
 _LONGEST_DELAY = 10_000
 # The search is made again if setting spikes aside leaves less than this share of the variance.
 _MISLED = 0.9
@@ -27,7 +27,6 @@ _MISLED = 0.9
 @dataclass(frozen=True, eq=False)
 class Survey:
     plant: LinearPlant
-    prompt_feedback: bool
     spikes: Array | None  # a mask over y, if the survey saw all of it
     rest_decides: bool  # the gain is known only because the plant starts at rest
 
@@ -44,9 +43,10 @@ class Survey:
 def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | None:
     """`data` is standardised. With no inputs or next to no targets, there is nothing to find."""
     part = _excerpt(data)
-    if not data.u.shape[1] or np.count_nonzero(part.weight, axis=0).min() < _FEWEST_TARGETS:
+    counts = np.count_nonzero(part.weight, axis=0)
+    if not data.u.shape[1] or counts.max() < FEWEST_TARGETS or counts.min() < 2:
         return None
-    longest = min(scope.longest_delay, max(part.lengths) // 4, _LONGEST_DELAY)
+    longest = min(scope.longest_delay, max(part.lengths) // 2, _LONGEST_DELAY)
     scope = replace(scope, longest_delay=longest)
     if predictor_columns(data):
         scope = replace(scope, longest_delay=0, noise=False)
@@ -61,7 +61,7 @@ def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | No
     if fit.structure.start is Start.REST and plant.explains:
         free = Stepwise(part, scope).fitted(replace(fit.structure, start=Start.FREE), fit)
         rest_decides = bool(((gain_doubts(free) > UNDECIDED) & (gain_doubts(fit) < UNDECIDED)).any())
-    return Survey(plant, feedback.prompt, spikes if part.lengths == data.lengths else None, rest_decides)
+    return Survey(plant, spikes if part.lengths == data.lengths else None, rest_decides)
 
 
 def _spikes_under(fit: ModalFit) -> Array:

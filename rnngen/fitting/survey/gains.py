@@ -16,10 +16,24 @@ _SLOW_MODE = 8
 
 def undecided_inputs(fit: ModalFit) -> Array:
     """For each input, whether a gain from it is in doubt. Slow noise could hide a slow mode: one is added."""
-    if (structure := fit.structure).coloured.any() and not (structure.poles == 1).any():
+    structure, decided = fit.structure, gain_doubts(fit) <= UNDECIDED
+    if structure.coloured.any() and not (structure.poles == 1).any():
         slow = complex(1 - _SLOW_MODE / max(fit.experiment.data.lengths))
-        fit = ModalFit(fit.experiment, structure.adding(slow, np.ones(len(fit.spread))), fit.spread)
-    return np.asarray(~(gain_doubts(fit, _SLOW_MODE) <= UNDECIDED).all(axis=0))
+        wider = ModalFit(fit.experiment, structure.adding(slow, np.ones(len(fit.spread))), fit.spread)
+        decided &= gain_doubts(wider) <= 3 * UNDECIDED
+    return np.asarray(~decided.all(axis=0))
+
+
+def step_responses(fit: ModalFit, steps: Array, gains: Array | None = None) -> Array:
+    """(steps, ny, nu), from the end of the dead times. `gains` holds other gains, and then a packed structure."""
+    n, nu = len(fit.gains), len(fit.experiment.inputs)
+    structure, flat = (
+        (fit.structure, fit.gains) if gains is None else (unpacked(fit.structure, gains[n:]), gains)
+    )
+    sums = [steps if pole == 1 else (1 - pole**steps) / (1 - pole) for pole in structure.poles]
+    drives = np.reshape([gain[:nu] for gain in fit.by_mode(flat)], (len(sums), nu))
+    seen = structure.shapes * np.reshape(sums, (len(sums), len(steps))).T[:, None]
+    return np.asarray((seen @ drives).real + fit.direct_in(flat)[:, :nu])
 
 
 def lasting_drives(fit: ModalFit) -> dict[int, float]:
@@ -46,24 +60,18 @@ def _covariance(fit: ModalFit) -> Array:
     )
 
 
-def gain_doubts(fit: ModalFit, parts: int = 1) -> Array:
+def gain_doubts(fit: ModalFit) -> Array:
     """(ny, nu): each gain's standard error, over the gain or, if that is small, over the output's own spread.
 
-    The gain is a step's response after one of so many `parts` of a record, which an integrator has too.
+    The gain is a step's response after a good part of a record, which an integrator has too.
     """
-    n, data, nu = len(fit.gains), fit.experiment.data, len(fit.experiment.inputs)
-
-    def gains(x: Array) -> Array:
-        structure, steps = unpacked(fit.structure, x[n:]), max(data.lengths) // parts + 1
-        sums = [steps if pole == 1 else (1 - pole**steps) / (1 - pole) for pole in structure.poles]
-        drives = np.reshape([gain[:nu] for gain in fit.by_mode(x[:n])], (len(sums), nu))
-        return np.asarray(((structure.shapes * sums) @ drives).real + fit.direct_in(x[:n])[:, :nu])
-
-    x = np.append(fit.gains, packed(fit.structure))
-    steps, values = np.minimum(1e-4 / np.sqrt(fit.information[0].diagonal() + 1e-30), 1e-7), gains(x)
-    slopes = np.column_stack([(gains(x + move) - values).ravel() / move.sum() for move in np.diag(steps)])
-    variance = (slopes @ _covariance(fit) * slopes).sum(axis=1)
-    spreads = data.u.std(axis=0)
-    return np.asarray(
-        np.sqrt(np.abs(variance)).reshape(values.shape) * spreads / np.maximum(np.abs(values) * spreads, 1)
+    data = fit.experiment.data
+    steps, x = np.array([max(data.lengths) // 2]), np.append(fit.gains, packed(fit.structure))
+    moves = np.diag(np.minimum(1e-4 / np.sqrt(fit.information[0].diagonal() + 1e-30), 1e-7))
+    values = step_responses(fit, steps)[0]
+    slopes = np.column_stack(
+        [(step_responses(fit, steps, x + move) - values).ravel() / move.sum() for move in moves]
     )
+    errors = np.sqrt(np.abs((slopes @ _covariance(fit) * slopes).sum(axis=1))).reshape(values.shape)
+    spreads = data.u.std(axis=0)
+    return np.asarray(errors * spreads / np.maximum(np.abs(values) * spreads, 1))

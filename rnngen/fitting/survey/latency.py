@@ -18,17 +18,20 @@ _ONSET, _CLEAR = 0.25, 8.0
 
 
 def latency(data: Dataset) -> int | None:
-    """In samples, the same for all channels. None if the outputs do not resemble the inputs at any lag."""
+    """In samples, that of the earliest channel. None if the outputs do not resemble the inputs at any lag."""
     records = [slice(r.start, min(r.stop, _MOST_SAMPLES)) for r in data.records if r.start < _MOST_SAMPLES]
-    lags = max(record.stop - record.start for record in records) // 4 + 1
+    lags = max(record.stop - record.start for record in records) // 2 + 1
     u, y = (_whitened(rows[:_MOST_SAMPLES], records) for rows in (data.u, data.y))
     late, early = (np.abs(correlations(*pair, records, lags)) for pair in ((y[:, None], u), (u, y[:, None])))
-    match = np.concatenate([early[..., :0:-1], late], axis=-1).max(axis=(0, 1))
-    peak = int(match.argmax())
-    first = max(peak - _ORDER, 0)
-    if not match[peak] > _CLEAR * np.sqrt(np.mean(match**2)):
-        return None
-    return int(first + (match[first : peak + 1] >= _ONSET * match[peak]).argmax() - (lags - 1))
+    onsets = []
+    for match in np.concatenate([early[..., :0:-1], late], axis=-1).max(axis=1):
+        peak = int(match.argmax())
+        if match[peak] > _CLEAR * np.sqrt(np.mean(match**2)):
+            first = max(peak - _ORDER, 0)
+            onsets.append(
+                int(first + (match[first : peak + 1] >= _ONSET * match[peak]).argmax() - (lags - 1))
+            )
+    return min(onsets, default=None)
 
 
 def _whitened(signals: Array, records: list[slice]) -> Array:

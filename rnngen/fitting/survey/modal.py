@@ -17,8 +17,10 @@ from rnngen.fitting.survey.filters import Targets, lagged, shifted
 from rnngen.runtime.arrays import Array
 
 # An error this small beside the scaled outputs is rounding, and no evidence for anything.
-_LEAST_VARIANCE = 1e-16
+_LEAST_VARIANCE = 1e-12
 _RIDGE = 1e-13
+# An output with fewer targets could be fitted exactly by chance, so no error below this is believed of it.
+FEWEST_TARGETS, _LEAST_SPARSE_VARIANCE = 16, 1e-3
 
 
 class Start(Enum):
@@ -60,6 +62,9 @@ class Structure:
         noise = self.coloured * 2 - (self.noise[0] == 1)
         return [self.order - int((self.poles == 1).sum()), *[self.order * (outputs > 1)] * outputs, *noise]
 
+    def without_modes(self) -> Structure:
+        return replace(self, poles=self.poles[:0], shapes=self.shapes[:, :0])
+
     def white(self) -> Structure:
         return replace(self, noise=np.zeros(self.noise.shape))
 
@@ -100,6 +105,19 @@ class Experiment:
             self.drives = np.vstack([self.inputs, np.ones(len(u)), np.zeros((len(records), len(u)))])
             self.steady, self.kicks = 0.0, np.eye(len(self.drives), len(records), -1 - u.shape[1])
 
+    def skipped_misfit(self, variance: Array) -> float:
+        """Of the targets that a late start leaves out, as a random walk no steadier than the rest."""
+        counts, steps = self._skipped
+        return float(counts @ np.log(np.maximum(steps, variance)) / 2)
+
+    @cached_property
+    def _skipped(self) -> tuple[Array, Array]:
+        parts = zip(self.whole.records, self.data.lengths, strict=True)
+        rows = np.concatenate([np.arange(record.start, record.stop - kept) for record, kept in parts])
+        known = self.whole.weight[rows] > 0
+        steps = np.where(known, np.nan_to_num(self.whole.y[rows + 1] - self.whole.y[rows], nan=1.0), 0)
+        return known.sum(axis=0), np.square(steps).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+
 
 class ModalFit:
     """The best gains for a structure. `spread` weighs the outputs against each other."""
@@ -125,14 +143,21 @@ class ModalFit:
 
     @cached_property
     def variance(self) -> Array:
-        counts = [max(len(news), 1) for news in self.innovations]
-        return np.asarray(self._squares / counts + _LEAST_VARIANCE)
+        counts = np.maximum([len(news) for news in self.innovations], 1)
+        return np.asarray(
+            self._squares / counts
+            + np.where(counts < FEWEST_TARGETS, _LEAST_SPARSE_VARIANCE, _LEAST_VARIANCE)
+        )
 
     @cached_property
     def misfit(self) -> float:
-        """The negative log likelihood. A sample that a late start leaves out is as unknown as any output."""
+        """The negative log likelihood."""
         counts = [len(news) for news in self.innovations]
-        return float(np.nan_to_num(counts @ np.log(self.variance) / 2, nan=np.inf))
+        return float(
+            np.nan_to_num(
+                counts @ np.log(self.variance) / 2 + self.experiment.skipped_misfit(self.variance), nan=np.inf
+            )
+        )
 
     @cached_property
     def held_misfit(self) -> float:
@@ -142,7 +167,9 @@ class ModalFit:
     @cached_property
     def span(self) -> float:
         """How many innovations count as one independent error."""
-        return float(np.mean([correlation_span(news[:, None]) for news in self.innovations]))
+        return float(
+            np.mean([correlation_span(news[:, None]) for news in self.innovations if len(news)] or [1])
+        )
 
     @property
     def n_parameters(self) -> int:

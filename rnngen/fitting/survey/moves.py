@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from rnngen.fitting.survey.gains import step_responses
 from rnngen.fitting.survey.modal import ModalFit, Start, Structure
 from rnngen.fitting.survey.scans import delay_scores, promising_modes
 from rnngen.runtime.arrays import Array
@@ -16,6 +17,7 @@ from rnngen.runtime.arrays import Array
 # Before any pole is known, these lags stand in for the plant.
 _PROBE_LAGS = np.exp(-1 / 4.0 ** np.arange(5)).astype(complex)
 _SLOW_POLE, _USUAL_ZERO = 0.98, 0.8
+_ONSET = 0.05
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,13 @@ def proposed_delays(empty: ModalFit, scope: Scope) -> list[Structure]:
     return [replace(structure, delays=delays) for delays in sorted(proposals)]
 
 
+def onsets(fit: ModalFit, scope: Scope) -> tuple[int, ...]:
+    """For each input, where its step responses first leave zero. Modes may be imitating a dead time till then."""
+    responses = np.abs(step_responses(fit, np.arange(1, scope.longest_delay + 2))).max(axis=1)
+    waits = (responses >= _ONSET * responses.max(axis=0)).argmax(axis=0)
+    return tuple(np.minimum(fit.structure.delays + waits, scope.longest_delay).tolist())
+
+
 def grown(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
     structure = fit.structure
     if structure.order < scope.most_order:
@@ -76,11 +85,11 @@ def other_starts(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
 
 
 def other_feedthrough(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
-    """A direct term can stand in for the last sample of a dead time, and the reverse."""
+    """A direct term can stand in for the last sample of a dead time, and a false dead time for a direct term."""
     structure = fit.structure
     other, step = replace(structure, feedthrough=not structure.feedthrough), 1 - 2 * structure.feedthrough
     moved = tuple(int(delay) for delay in np.clip(np.add(structure.delays, step), 0, scope.longest_delay))
-    for delays in sorted({structure.delays, moved}):
+    for delays in sorted({structure.delays, moved, (0,) * len(moved) if scope.longest_delay else moved}):
         yield [replace(other, delays=delays)]
 
 

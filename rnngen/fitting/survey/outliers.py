@@ -1,6 +1,7 @@
 """Finds error codes and spikes. A plant's real peaks differ from them in that the inputs explain them."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -35,7 +36,10 @@ def error_codes(data: Dataset) -> Array:
     columns, marked = np.flatnonzero(suspect.any(axis=0)), suspect.copy()
     # A pulse in an input and the peak that it causes can only be explained together.
     for group in (*[columns] * (len(columns) > 1), *columns[:, None]):
-        if marked[:, group].any():
+        inputs, outputs = (
+            values[:, part][marked[:, part]] for part in (group[group < nu], group[group >= nu])
+        )
+        if marked[:, group].any() and not np.isin(inputs, outputs).any():
             evidence = _evidence(data, marked, group)
             real = evidence > _CLEAR or (
                 len(group) == 1 and evidence > -_CLEAR and not code_like[:, group].any()
@@ -101,15 +105,18 @@ def _cliffs(signal: Array) -> Array:
 def _suspects(values: Array) -> tuple[Array, Array]:
     """Those that stand apart from the rest, and those of them that look like a logger's codes."""
     suspect, code_like = np.zeros((2, len(values)), bool)
-    for signed in (values, -values):
-        ordered = np.sort(signed[~np.isnan(signed)])
+    known = values[~np.isnan(values)]
+    levels = np.unique(known)
+    # Among the distinct values, a code is rare however long the sensor was out.
+    for sign, sample in product((1, -1), (known, levels)):
+        signed, ordered, apart = sign * values, np.sort(sign * sample), _APART if sample is known else _FAR
         upper = ordered[len(ordered) * 3 // 4 :]
         if len(upper) < 5:
-            break
+            continue
         with np.errstate(all="ignore"):
             rest = upper[:-1] - ordered[len(ordered) // 4]
             gaps = np.where(rest > 0, np.diff(upper) / rest, 0.0)
-        for edge in np.flatnonzero(gaps > _APART):
+        for edge in np.flatnonzero(gaps > apart):
             beyond, count = signed > upper[edge], len(upper) - 1 - edge
             distinct = len(np.unique(upper[edge + 1 :]))
             if count <= max(_RARE * len(ordered), 1) or distinct == 1:

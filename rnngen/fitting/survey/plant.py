@@ -1,26 +1,26 @@
 """Finds the linear plant, and whether it is best judged by its free run or by its innovations."""
 
-# Innovations with a longer correlation span than this are not white, so the model is only an approximation.
-# Past the second, no refinement of its structure will make them so.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rnngen.fitting import splits
-from rnngen.fitting.dataset import Dataset
+from rnngen.fitting.dataset import Dataset, output_span
 from rnngen.fitting.survey import moves
 from rnngen.fitting.survey.feedback import Feedback
-from rnngen.fitting.survey.gains import DRIVEN, lasting_drives
+from rnngen.fitting.survey.gains import DRIVEN, lasting_drives, step_responses
 from rnngen.fitting.survey.modal import ModalFit, Start
 from rnngen.fitting.survey.moves import Scope
 from rnngen.fitting.survey.stepwise import Stepwise
 
+# Innovations with a longer correlation span than this are not white, so the model is only an approximation.
+# Past the second, no refinement of its structure will make them so.
 WHITE, _HOPELESS = 1.3, 3.0
 # A model that explains the data yields only to a free run whose held-out error is this many times lower.
 _CLEARLY = 2.0
-# Feedback matters if the response and the disturbance have a correlation below minus this.
-_OPPOSED = 0.1
+# Feedback matters, and is worth a warning unproven, if the response cancels the disturbance this far.
+_OPPOSED, _INVERTIBLE = 0.1, 0.5
 # An approximation keeps its dead times only if two more states in their place leave this much more error.
 _NEEDED, _CLEAR = 1.03, 10.0
 # It has at most one state for this many independent errors, beyond the first few.
@@ -32,41 +32,78 @@ class LinearPlant:
     fit: ModalFit
     order: int  # the most that any search found, which a nonlinear model may need
     explains: bool  # with its noise model, it leaves white innovations
-    feedback: bool
-    drifts: bool  # along a ramp or a slow wave
-    cut_short: bool
+    feedback: bool = False
+    drifts: bool = False  # along a ramp or a slow wave
+    invertible: bool = False  # its feedthrough may as well be a controller's, seen backwards
+    cut_short: bool = False
 
 
 def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable[[], bool]) -> LinearPlant:
     """Innovations are right under feedback and drift. The free run is safer for a mere approximation."""
-    search = Stepwise(data, replace(scope, feedthrough=not feedback.prompt), late)
+    search = Stepwise(data, replace(scope, feedthrough=False), late)
     simplest = search.first()
     fit = search.search(simplest, moves.outline(scope, data.u.shape[1]))
-    if fit.span < _HOPELESS or feedback.prompt:
+    if feedback.prompt or (feedback.late and fit.span < _HOPELESS):
         fit = search.search(fit)
-    explains = fit.span < WHITE
-    drifts = explains and scope.noise and not feedback.prompt and search.drift_modes(fit)
-    if drifts:
-        fit = _without_drift_modes(search, fit, drifts)
-    coloured, order = bool(fit.structure.coloured.any()), fit.structure.order
-    controlled = feedback.prompt or (feedback.late and explains and coloured and _opposition(fit) > _OPPOSED)
-    if (coloured or not explains) and not (controlled or drifts):
-        rival = Stepwise(
-            splits.without_ends(data), replace(scope, noise=False, longest_delay=0, drift_modes=False), late
-        )
-        start = rival.refined(fit.structure.white(), fit)
-        if not explains:
-            most = int(max(np.count_nonzero(data.weight) / start.span / _ERRORS_PER_STATE, _FEW_STATES))
-            rival.scope = replace(rival.scope, most_order=min(most, scope.most_order))
-            if order > most:
-                order, start = most, rival.refined(simplest.structure.white(), fit)
-        free_run = rival.search(start) if explains else _undelayed_if_as_good(rival, start)
-        whole = search.refined(free_run.structure, free_run)
-        gain = (rival.refined(fit.structure, fit).held_misfit - free_run.held_misfit) / data.y.shape[1]
+        if feedback.prompt or _is_regulated(search, fit, feedback):
+            return LinearPlant(
+                fit, fit.structure.order, fit.span < WHITE, feedback=True, cut_short=search.spent()
+            )
+    opposed, search.scope = _opposition(fit) > _INVERTIBLE, scope
+    fit = search.search(fit, [moves.other_feedthrough])
+    if fit.span < _HOPELESS:
+        fit = search.restarted(search.search(fit))
+    plant = LinearPlant(
+        fit,
+        fit.structure.order,
+        fit.span < WHITE,
+        invertible=feedback.restless and _is_invertible(fit, opposed),
+    )
+    if plant.explains and scope.noise and (modes := search.drift_modes(fit)):
+        plant = replace(plant, fit=_without_drift_modes(search, fit, modes), drifts=True)
+    elif fit.structure.coloured.any() or not plant.explains:
+        free_run = replace(scope, noise=False, longest_delay=0, drift_modes=False)
+        plant = _better_of_both(search, Stepwise(splits.without_ends(data), free_run, late), plant, simplest)
+    return replace(plant, cut_short=search.spent())
+
+
+def _is_regulated(search: Stepwise, fit: ModalFit, feedback: Feedback) -> bool:
+    if not (fit.span < WHITE and fit.structure.coloured.any() and _opposition(fit) > _OPPOSED):
+        return False
+    # Noise can set off a switch, but the jump that follows it in the same sample is the plant's own.
+    direct = search.refined(replace(fit.structure, feedthrough=True), fit)
+    return feedback.restless or not (fit.variance > _CLEARLY * direct.variance).any()
+
+
+def _is_invertible(fit: ModalFit, opposed: bool) -> bool:
+    """Backwards, an integrating controller has no steady gain, and a proportional one has no dynamics."""
+    if not fit.structure.feedthrough:
+        return False
+    data = fit.experiment.data
+    first, last = np.abs(step_responses(fit, np.array([0, max(data.lengths)])))
+    return bool(opposed or (last < first / 10).all() or (not fit.structure.order and output_span(data) > 2))
+
+
+def _better_of_both(search: Stepwise, rival: Stepwise, plant: LinearPlant, simplest: ModalFit) -> LinearPlant:
+    """`rival` searches by the free run's error, with the records' ends held out."""
+    fit, order = plant.fit, plant.order
+    start = rival.refined(fit.structure.white(), fit)
+    if plant.explains:
+        free_run = rival.search(start)
+    else:
+        independent = np.count_nonzero(fit.experiment.data.weight) / start.span
+        most = int(max(independent / _ERRORS_PER_STATE, _FEW_STATES))
+        rival.scope = replace(rival.scope, most_order=min(most, rival.scope.most_order))
+        if order > most:
+            order, start = most, rival.refined(simplest.structure.white(), fit)
+        free_run = _undelayed_if_as_good(rival, start)
+    whole = search.refined(free_run.structure, free_run)
+    if plant.explains:
+        gain = (rival.refined(fit.structure, fit).held_misfit - free_run.held_misfit) / len(fit.spread)
         better = gain > np.log(_CLEARLY) or search.cost(whole, 1) < search.cost(fit, 1)
-        if not explains or better or _explains_the_drift(search, whole, fit):
-            fit, explains = whole, whole.span < WHITE
-    return LinearPlant(fit, max(order, fit.structure.order), explains, controlled, bool(drifts), late())
+        if not (better or _explains_the_drift(search, whole, fit)):
+            return plant
+    return replace(plant, fit=whole, order=max(order, whole.structure.order), explains=whole.span < WHITE)
 
 
 def _without_drift_modes(search: Stepwise, fit: ModalFit, modes: list[int]) -> ModalFit:
@@ -102,7 +139,5 @@ def _undelayed_if_as_good(search: Stepwise, fit: ModalFit) -> ModalFit:
     search.scope = replace(scope, most_order=min(structure.order + 2, scope.most_order))
     prompt = search.search(search.refined(replace(structure, delays=(0,) * len(structure.delays)), fit))
     search.scope = scope
-    needed = (
-        prompt.variance > _NEEDED**2 * fit.variance
-    ).any() and prompt.misfit - fit.misfit > _CLEAR * fit.span
-    return search.search(fit) if needed else prompt
+    clear = prompt.misfit - fit.misfit > _CLEAR * fit.span
+    return search.search(fit) if clear and (prompt.variance > _NEEDED**2 * fit.variance).any() else prompt

@@ -18,7 +18,8 @@ from rnngen.fitting.survey.scans import promising_modes
 
 # More samples than this would make ever smaller effects significant, which cost time and change nothing.
 _MOST_EVIDENCE = 4000
-_MOST_ROUNDS = 3
+# A search ends after about 15 s, counted in the entries of its trials' regressors.
+_MOST_ROUNDS, _MOST_WORK = 3, 300_000_000
 
 
 class Stepwise:
@@ -27,8 +28,11 @@ class Stepwise:
     def __init__(self, data: Dataset, scope: Scope, late: Callable[[], bool] = lambda: False) -> None:
         self._experiment = lru_cache(8)(partial(Experiment, data))
         self._data, self.scope, self._late = data, scope, late
-        self._count = int(np.count_nonzero(data.weight))
+        self._count, self._work = int(np.count_nonzero(data.weight)), 0
         self._steps: float = self._count / data.y.shape[1]
+        # Samples with uneven weights count for fewer (Kish).
+        weights = [column[column > 0] / column.max() for column in data.weight.T if column.any()]
+        self._unevenness = max((float(np.mean(each**2) / each.mean() ** 2) for each in weights), default=1.0)
 
     def first(self) -> ModalFit:
         """One mode, at the best of a few proposals for the dead times."""
@@ -48,7 +52,7 @@ class Stepwise:
         cycle = cycle or moves.every_move(self.scope, nu, self._data.y.shape[1])
         for move in cycle * _MOST_ROUNDS:
             idle += 1
-            while not self._late() and (better := self._improved(fit, move)):
+            while not self.spent() and (better := self._improved(fit, move)):
                 fit, idle = better, 1
                 # Left wrong, a dead time would be imitated by more and more modes.
                 if move is moves.grown and len(fit.structure.poles) <= 3:
@@ -58,14 +62,33 @@ class Stepwise:
                 break
         return fit
 
+    def restarted(self, fit: ModalFit) -> ModalFit:
+        """Searched anew with the dead times at which its responses begin, if that is better."""
+        structure, delays = fit.structure, moves.onsets(fit, self.scope)
+        if (
+            structure.order < 2
+            or max(np.subtract(delays, structure.delays)) < 2
+            or (structure.poles == 1).any()
+        ):
+            return fit
+        rival = self.search(
+            self.refined(replace(structure.without_modes(), delays=delays, feedthrough=False), fit),
+            moves.outline(self.scope, len(delays)),
+        )
+        span = min(fit.span, rival.span)
+        return self.search(rival) if self.cost(rival, span) < self.cost(fit, span) else fit
+
     def filled(self, fit: ModalFit) -> ModalFit:
         """With more resonances, for as long as there is room and each gains more than by chance (Akaike)."""
-        while fit.structure.order + 2 <= self.scope.most_order and not self._late():
+        while fit.structure.order + 2 <= self.scope.most_order and not self.spent():
             trial = self.refined(fit.structure.adding(*next(promising_modes(fit))), fit)
             if fit.misfit - trial.misfit < (trial.n_parameters - fit.n_parameters) * fit.span:
                 break
             fit = trial
         return fit
+
+    def spent(self) -> bool:
+        return self._work > _MOST_WORK or self._late()
 
     def fitted(self, structure: Structure, like: ModalFit | None = None) -> ModalFit:
         spread = np.sqrt(like.variance) if like else np.ones(self._data.y.shape[1])
@@ -76,6 +99,7 @@ class Stepwise:
     ) -> ModalFit:
         fit = self.fitted(structure, like)
         span = min(like.span, fit.span)
+        self._work += fit.n_parameters * self._data.y.size
         goal = like.misfit + self._price(like, span) - self._price(fit, span) if to_beat else np.inf
         with suppress(DataError, np.linalg.LinAlgError):
             fit = refined(fit, 0.01 if closely else self._dilution(span) / 2, goal)
@@ -100,10 +124,10 @@ class Stepwise:
         return float(dilution * (fit.n_parameters * np.log(max(independent, 8)) / 2 * crowding + delays))
 
     def _dilution(self, span: float) -> float:
-        return max(span, self._steps / _MOST_EVIDENCE)
+        return max(span * self._unevenness, self._steps / _MOST_EVIDENCE)
 
     def drift_modes(self, fit: ModalFit) -> list[int]:
-        """Lasting modes that the inputs do not drive. Such a one is a disturbance, which every run would repeat."""
+        """Lasting modes that no input drives. Each is a disturbance, which every run would repeat."""
         drives = lasting_drives(fit)
         if drives and fit.structure.start is Start.REST:
             # From rest, the input's mean stands in for a free state. That is fair if it leaves no doubt.
