@@ -4,7 +4,7 @@ import numpy as np
 
 from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset
-from rnngen.fitting.survey.moves import Scope
+from rnngen.fitting.survey.moves import SearchScope
 from rnngen.fitting.survey.stepwise import Stepwise
 from rnngen.runtime.arrays import Array
 from rnngen.system import Disturbance
@@ -23,7 +23,8 @@ def disturbance_in(data: Dataset, errors: Array) -> Disturbance | None:
     for output, (error, weight) in enumerate(zip(part.y.T, part.weight.T, strict=True)):
         if size := np.abs(error).max():
             search = Stepwise(
-                Dataset(part.u, error[:, None] / size, weight[:, None], part.lengths), Scope(0, 0, False)
+                Dataset(part.u, error[:, None] / size, weight[:, None], part.lengths),
+                SearchScope(0, 0, False),
             )
             fit = search.search(search.first())
             noise[:, output], innovation[output] = fit.structure.noise[:, 0], size * np.sqrt(fit.variance[0])

@@ -13,7 +13,7 @@ from rnngen.fitting.outcome import Outcome
 from rnngen.fitting.setting import Setting
 from rnngen.fitting.survey.findings import MOST_RECORDS, Survey
 from rnngen.fitting.survey.modal import ModalFit, Start
-from rnngen.fitting.survey.moves import Scope
+from rnngen.fitting.survey.moves import SearchScope
 from rnngen.fitting.survey.realisation import realised
 from rnngen.fitting.survey.stepwise import Stepwise
 from rnngen.runtime.network import Network
@@ -27,10 +27,10 @@ def linear_start(found: Survey, n: int, setting: Setting, late: Callable[[], boo
     """The system with n whitened states. All the data can decide modes that an excerpt could not."""
     fit = found.fit
     if fit.structure.order > n:
-        search = Stepwise(fit.experiment.whole, Scope(n, 0, False, False, ()), late)
+        search = Stepwise(fit.experiment.whole, SearchScope(n, 0, False, False, ()), late)
         fit = search.search(search.fitted(fit.structure.without_modes()))
     elif found.partial and not found.plant.explains:
-        fit = Stepwise(fit.experiment.whole, Scope(n, 0), late).filled(fit)
+        fit = Stepwise(fit.experiment.whole, SearchScope(n, 0), late).filled(fit)
     start = affine.whitened(*realised(fit, n))
     return start._replace(system=affine.one_sample_later(start.system, n)) if setting.guarded else start
 
@@ -55,7 +55,7 @@ def linear_outcome(
     structure = replace(like.structure, delays=(0,) * network.n_inputs, start=start)
 
     def fitted(part: Dataset) -> ModalFit:
-        return Stepwise(part, Scope(0, 0)).refined(structure, like, closely=True)
+        return Stepwise(part, SearchScope(0, 0)).refined(structure, like, closely=True)
 
     fit, held_squares = fitted(data), None
     if options.validation != 0 and (weight := data.weight - (kept := splits.without_ends(data)).weight).any():

@@ -14,7 +14,7 @@ from rnngen.model import Model, Training
 from rnngen.model.training import SetAside
 from rnngen.runtime.arrays import Array
 
-_FEWEST_MOVES = 12
+_FEWEST_MOVES, _OUTDONE = 12, 0.95
 _MOST_ROWS, _MOST_COMPARED, _COLLINEAR = 10, 100_000, 1e-4
 # Shares of the output's spread: an error that is no better than the mean's, and a dispute worth a warning.
 _USELESS, _DISPUTED = 0.95, 0.15
@@ -57,7 +57,7 @@ def warnings(
         yield _set_aside(entries, given, len(data.lengths))
     if not model.spec.physical:
         names = given.input_names or [f"column {i}" for i in range(data.u.shape[1])]
-        yield from _of_inputs(names, found, data)
+        yield from _of_inputs(names, found, data, _outdid_the_survey(model, found))
     yield from _of_training(model, training, outcome, found)
     if found and found.fit.structure.order and outcome.setting.noise is not None:
         return  # The free run's error holds the whole disturbance, however good the model.
@@ -68,7 +68,7 @@ def warnings(
         )
 
 
-def _of_inputs(names: Sequence[str], found: Survey | None, data: Dataset) -> Iterator[str]:
+def _of_inputs(names: Sequence[str], found: Survey | None, data: Dataset, outdone: bool) -> Iterator[str]:
     changes = np.count_nonzero(np.diff(data.u, axis=0), axis=0)
     if still := _listed(names, changes == 0):
         yield f"the input is constant in {still}, so the model cannot know the effect of a change there"
@@ -81,16 +81,25 @@ def _of_inputs(names: Sequence[str], found: Survey | None, data: Dataset) -> Ite
             "the output seems to oppose the input within the same sample. If a controller set the input, "
             "the model is its inverse: record again, and move the set point"
         )
-    if (found.plant.explains or found.plant.feedback) and (
-        undecided := _listed(names, undecided_inputs(found.fit) & (changes > 0))
+    if (
+        (found.plant.explains or found.plant.feedback)
+        and not outdone
+        and (undecided := _listed(names, undecided_inputs(found.fit) & (changes > 0)))
     ):
         cure = "move the set point more" if found.plant.feedback else "move each input more, and for longer"
         yield f"the data cannot decide the gain from {undecided}: {cure}"
     spans = np.array([output_span(replace(data, y=column[:, None])) for column in data.u.T])
     if plain := _listed(names, (changes > len(data.u) / 2) & (_FEWEST_MOVES * spans > len(data.u))):
-        yield f"the input in {plain} is little more than a ramp or one wave, which cannot show all the dynamics"
+        yield f"the input in {plain} is little more than a ramp or a wave, which hides most dynamics"
     if once := _listed(names, changes == 1):
         yield f"the input steps only once in {once}, so the data cannot show the gain at other levels"
+
+
+def _outdid_the_survey(model: Model, found: Survey | None) -> bool:
+    """Whether much of what the linear model took for noise was curvature, so that its doubts are void."""
+    if found is None or (noise := model.disturbance) is None:
+        return False
+    return bool((noise.innovation < _OUTDONE * np.sqrt(found.fit.variance)).any())
 
 
 def _of_training(model: Model, training: Training, outcome: Outcome, found: Survey | None) -> Iterator[str]:

@@ -13,7 +13,7 @@ from rnngen.fitting.survey.filters import shifted
 from rnngen.fitting.survey.findings import Survey, survey
 from rnngen.fitting.survey.latency import latency
 from rnngen.fitting.survey.modal import Start
-from rnngen.fitting.survey.moves import Scope
+from rnngen.fitting.survey.moves import SearchScope
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.network import Network
 from rnngen.runtime.weights import free_weights
@@ -59,13 +59,13 @@ def surveyed(
             tuple(0 if each is None else each - first for each in found_latencies),
         )
     skipped = max((0, *(delays or ()))) + max((0, *offsets))
-    # A record not much longer than its dead time needs all its samples, and the first input is held before it.
+    # A record not much longer than its dead time needs all its samples: the first input is held before it.
     known = Setting(delays or (0,) * nu, skipped * (2 * skipped < max(data.lengths)), offsets=offsets)
     if audio and not order:
         return known, None
     data = known.applied(replace(data, y=np.where(data.weight > 0, data.y, np.nan)))
     noise = not (audio or outputs_read_targets(spec) or spec.losses)
-    scope = Scope(order or _MOST_ORDER, 0 if delays else len(data.y), noise=noise)
+    scope = SearchScope(order or _MOST_ORDER, 0 if delays else len(data.y), noise=noise)
     if (found := survey(data if order else standardised(data)[0], scope, late)) is None:
         return known, None
     structure = found.fit.structure

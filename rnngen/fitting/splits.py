@@ -61,7 +61,7 @@ def fold(data: Dataset, share: float, number: int) -> tuple[Dataset, Dataset | N
         eligible[present[: min(_HEAD, (len(present) + 8) // 10)]] = False
     phase = (np.cumsum(eligible) - 1) / max(eligible.sum(), 1) * _BLOCKS_PER_FOLD
     held = (eligible & ((phase + share * (number + 1)) % 1 < share))[:, None]
-    if not held.any():
+    if not held.any() or not (data.weight * ~held).any():
         return data, None
     return replace(data, weight=data.weight * ~held), replace(data, weight=data.weight * held)
 

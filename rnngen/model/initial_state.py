@@ -42,7 +42,7 @@ class _Hypothesis(NamedTuple):
     saved: bool = False
 
 
-class Start(NamedTuple):
+class EstimatedStart(NamedTuple):
     state: Array
     y: Array  # the measured outputs, with NaN for error codes
 
@@ -61,7 +61,7 @@ def estimate_start(
     default: Array,
     prior: StatePrior | None,
     disturbance: Disturbance | None = None,
-) -> Start:
+) -> EstimatedStart:
     """u and y are in the network's units, and equally long. NaN in y is a missing sample."""
     spec = network.spec
     wide = spec.n_undelayed_state > _WIDE
@@ -69,7 +69,7 @@ def estimate_start(
     samples = unmeasured + (_MOST_SAMPLES // 10 if wide else _MOST_SAMPLES)
     given, u, y = y, u[:samples].astype(network.dtype), y[:samples]
     if not network.n_state or np.isnan(y).all():
-        return Start(default, given)
+        return EstimatedStart(default, given)
     prior = prior or _prior_without_training(network, w, u, default)
     rounding = float(np.finfo(network.dtype).eps)
     hypotheses = list(_hypotheses(spec, u, default, prior))
@@ -86,11 +86,11 @@ def estimate_start(
             ends = [end for each in found for end in each]
             cost, state = min(ends, key=lambda end: end[0])
             if cost == np.inf:
-                return Start(default, given)
+                return EstimatedStart(default, given)
             before, aside = aside, errors.outliers(np.array([errors_of(end) for _, end in ends]))
             if (aside == before).all():
                 break
-    return Start(state, np.vstack([_without_codes(y, aside), given[samples:]]))
+    return EstimatedStart(state, np.vstack([_without_codes(y, aside), given[samples:]]))
 
 
 def _without_codes(y: Array, aside: Array) -> Array:

@@ -15,7 +15,7 @@ from rnngen.files import PathLike
 from rnngen.labels import by_name
 from rnngen.model import checks, file
 from rnngen.model.alignment import aligned
-from rnngen.model.initial_state import Start, estimate_start
+from rnngen.model.initial_state import EstimatedStart, estimate_start
 from rnngen.model.input_range import warn_if_outside
 from rnngen.model.lead import causal, simulate_ahead
 from rnngen.model.training import Training
@@ -216,10 +216,10 @@ class Model(System):
             return [self.output_scaling.to_physical(part) for part in outputs], last
         return self.output_scaling.to_physical(outputs), last
 
-    def _start_from(self, u: Array, y: Array) -> Start:
+    def _start_from(self, u: Array, y: Array) -> EstimatedStart:
         u, y = causal(u, y, self.lead)
         state, y = estimate_start(self.network, self.w, u, y, self.state, self.prior, self.disturbance)
-        return Start(state, y[self.lead :])
+        return EstimatedStart(state, y[self.lead :])
 
     def _inputs(self, u: Any, measured: Sequences | None) -> Sequences:
         width = self.network.n_inputs
@@ -236,9 +236,10 @@ class Model(System):
             raise DataError("this model has no inputs: give measured outputs as y or y_init, not as u")
         inputs = arrays.sequences(by_name(u, self.input_names, "u"), width, FLOAT64, "u")
         inputs.require(np.isfinite(inputs.rows), "u", "inputs must be finite")
+        scaled = self.input_scaling.applied(inputs, "u", self.network.dtype)
         if self.input_range is not None:
             warn_if_outside(inputs.rows, self.input_range, self.input_names)
-        return self.input_scaling.applied(inputs, "u", self.network.dtype)
+        return scaled
 
     def _measured(self, y: Any, name: str) -> Sequences:
         given = arrays.sequences(by_name(y, self.output_names, name), len(self.output_names), FLOAT64, name)

@@ -11,7 +11,7 @@ from rnngen.fitting.survey import outliers
 from rnngen.fitting.survey.feedback import Feedback, feedback_in
 from rnngen.fitting.survey.gains import UNDECIDED, gain_doubts
 from rnngen.fitting.survey.modal import FEWEST_TARGETS, ModalFit, Start
-from rnngen.fitting.survey.moves import Scope
+from rnngen.fitting.survey.moves import SearchScope
 from rnngen.fitting.survey.plant import LinearPlant, linear_plant
 from rnngen.fitting.survey.stepwise import Stepwise
 from rnngen.runtime.arrays import Array
@@ -40,7 +40,7 @@ class Survey:
         return self.spikes is None
 
 
-def survey(data: Dataset, scope: Scope, late: Callable[[], bool]) -> Survey | None:
+def survey(data: Dataset, scope: SearchScope, late: Callable[[], bool]) -> Survey | None:
     """`data` is standardised. With no inputs or next to no targets, there is nothing to find."""
     part = _excerpt(data)
     counts = np.count_nonzero(part.weight, axis=0)

@@ -25,7 +25,7 @@ def undecided_inputs(fit: ModalFit) -> Array:
 
 
 def step_responses(fit: ModalFit, steps: Array, gains: Array | None = None) -> Array:
-    """(steps, ny, nu), from the end of the dead times. `gains` holds other gains, and then a packed structure."""
+    """(steps, ny, nu), from the end of the dead times. `gains` has others, then a packed structure."""
     n, nu = len(fit.gains), len(fit.experiment.inputs)
     structure, flat = (
         (fit.structure, fit.gains) if gains is None else (unpacked(fit.structure, gains[n:]), gains)

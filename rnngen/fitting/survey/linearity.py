@@ -26,7 +26,7 @@ def seems_linear(fit: ModalFit) -> bool:
     straight = fitted([signals])
     for inputs in curved:
         bent = fitted([signals, inputs])
-        added, gain = len(bent.gains) - len(straight.gains), 2 * (straight.misfit - bent.misfit)
+        added, gain = len(bent.gains) - len(straight.gains), 2 * (straight.misfit - bent.misfit) / bent.span
         if not gain < added + _DEVIATIONS * np.sqrt(2 * added):
             return False
     return True

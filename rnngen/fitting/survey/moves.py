@@ -21,7 +21,7 @@ _ONSET = 0.05
 
 
 @dataclass(frozen=True)
-class Scope:
+class SearchScope:
     """What the search may choose from."""
 
     most_order: int
@@ -32,7 +32,7 @@ class Scope:
     drift_modes: bool = True  # on the way to a plant's slow mode, a search may have to pass through one
 
 
-Move = Callable[[ModalFit, Scope], Iterator[list[Structure]]]
+Move = Callable[[ModalFit, SearchScope], Iterator[list[Structure]]]
 
 
 def slow_noise(outputs: int) -> Array:
@@ -43,24 +43,28 @@ def drifting_noise(outputs: int) -> Array:
     return np.array([[1.0], [_USUAL_ZERO]]).repeat(outputs, 1)
 
 
-def proposed_delays(empty: ModalFit, scope: Scope) -> list[Structure]:
+def proposed_delays(empty: ModalFit, scope: SearchScope) -> list[Structure]:
     """None, and the best for the raw signals and for their changes. Feedback or drift misleads the raw."""
     structure, slow = empty.structure, slow_noise(len(empty.spread))
     proposals, columns = {structure.delays}, range(len(structure.delays))
     for noise in (0 * slow, slow) if scope.longest_delay else ():
         scores = (delay_scores(empty, column, _PROBE_LAGS, noise, scope.longest_delay) for column in columns)
         proposals.add(tuple(int(each.argmax()) for each in scores))
-    return [replace(structure, delays=delays) for delays in sorted(proposals)]
+    late = [Start.LATE] * (Start.LATE in scope.starts)
+    options = [
+        (delays, start) for delays in sorted(proposals) for start in [structure.start, *late * any(delays)]
+    ]
+    return [replace(structure, delays=delays, start=start) for delays, start in options]
 
 
-def onsets(fit: ModalFit, scope: Scope) -> tuple[int, ...]:
-    """For each input, where its step responses first leave zero. Modes may be imitating a dead time till then."""
+def onsets(fit: ModalFit, scope: SearchScope) -> tuple[int, ...]:
+    """For each input, where its step responses leave zero. Till then, modes may imitate a dead time."""
     responses = np.abs(step_responses(fit, np.arange(1, scope.longest_delay + 2))).max(axis=1)
     waits = (responses >= _ONSET * responses.max(axis=0)).argmax(axis=0)
     return tuple(np.minimum(fit.structure.delays + waits, scope.longest_delay).tolist())
 
 
-def grown(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+def grown(fit: ModalFit, scope: SearchScope) -> Iterator[list[Structure]]:
     structure = fit.structure
     if structure.order < scope.most_order:
         (resonance, lag), integrates = promising_modes(fit), (structure.poles == 1).sum() >= len(fit.spread)
@@ -69,7 +73,7 @@ def grown(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
         yield [] if integrates else [structure.adding(1 + 0j, lag[1])]
 
 
-def delayed(column: int, fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+def delayed(column: int, fit: ModalFit, scope: SearchScope) -> Iterator[list[Structure]]:
     structure = fit.structure
     poles = structure.poles if len(structure.poles) else _PROBE_LAGS
     best = int(delay_scores(fit, column, poles, structure.noise, scope.longest_delay).argmax())
@@ -78,14 +82,16 @@ def delayed(column: int, fit: ModalFit, scope: Scope) -> Iterator[list[Structure
         yield [replace(structure, delays=(*before, delay, *after))]
 
 
-def other_starts(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+def other_starts(fit: ModalFit, scope: SearchScope) -> Iterator[list[Structure]]:
     for start in scope.starts:
         if start is not fit.structure.start and (start is not Start.LATE or any(fit.structure.delays)):
-            yield [replace(fit.structure, start=start)]
+            # A wrong start leaves a transient, which the noise model may have taken up.
+            other = replace(fit.structure, start=start)
+            yield [other, *[other.white()] * bool(other.coloured.any())]
 
 
-def other_feedthrough(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
-    """A direct term can stand in for the last sample of a dead time, and a false dead time for a direct term."""
+def other_feedthrough(fit: ModalFit, scope: SearchScope) -> Iterator[list[Structure]]:
+    """A direct term can stand in for a dead time's last sample, and a false dead time for a direct term."""
     structure = fit.structure
     other, step = replace(structure, feedthrough=not structure.feedthrough), 1 - 2 * structure.feedthrough
     moved = tuple(int(delay) for delay in np.clip(np.add(structure.delays, step), 0, scope.longest_delay))
@@ -93,7 +99,7 @@ def other_feedthrough(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
         yield [replace(other, delays=delays)]
 
 
-def other_noise(output: int, fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+def other_noise(output: int, fit: ModalFit, scope: SearchScope) -> Iterator[list[Structure]]:
     """White noise, noise that forgets, or a drift."""
     pole, zero = fit.structure.noise[:, output]
     zero = zero if pole > zero + 0.01 else _USUAL_ZERO
@@ -105,14 +111,14 @@ def other_noise(output: int, fit: ModalFit, scope: Scope) -> Iterator[list[Struc
         yield [replace(fit.structure, noise=noise)]
 
 
-def shrunk(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+def shrunk(fit: ModalFit, scope: SearchScope) -> Iterator[list[Structure]]:
     """A mode less, and a lag for a resonance."""
     poles = fit.structure.poles
     yield [fit.structure.replacing(mode) for mode in range(len(poles))]
     yield [fit.structure.replacing(mode, abs(pole)) for mode, pole in enumerate(poles) if pole.imag]
 
 
-def reshaped(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
+def reshaped(fit: ModalFit, scope: SearchScope) -> Iterator[list[Structure]]:
     """An integrator for a slow lag and the reverse, a resonance for a lag, and two lags for a damped pair."""
     swap, slow = fit.structure.replacing, 1 / max(fit.experiment.data.lengths)
     modes = list(enumerate(fit.structure.poles))
@@ -125,15 +131,15 @@ def reshaped(fit: ModalFit, scope: Scope) -> Iterator[list[Structure]]:
     yield [swap(mode, radius**0.5, radius**2) for mode, radius in damped]
 
 
-def of_delays(scope: Scope, inputs: int) -> list[Move]:
+def of_delays(scope: SearchScope, inputs: int) -> list[Move]:
     return [partial(delayed, column) for column in range(inputs if scope.longest_delay else 0)]
 
 
-def outline(scope: Scope, inputs: int) -> list[Move]:
+def outline(scope: SearchScope, inputs: int) -> list[Move]:
     return [grown, *of_delays(scope, inputs)]
 
 
-def every_move(scope: Scope, inputs: int, outputs: int) -> list[Move]:
+def every_move(scope: SearchScope, inputs: int, outputs: int) -> list[Move]:
     noises = [partial(other_noise, output) for output in range(outputs * scope.noise)]
     direct = [other_feedthrough] * scope.feedthrough
     return [other_starts, *direct, *noises, shrunk, reshaped, *outline(scope, inputs)]

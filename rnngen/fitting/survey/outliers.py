@@ -5,12 +5,12 @@ from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter1d, median_filter, minimum_filter1d
 
 from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset, standardised
 from rnngen.fitting.survey.modal import ModalFit, Start
-from rnngen.fitting.survey.moves import Scope
+from rnngen.fitting.survey.moves import SearchScope
 from rnngen.fitting.survey.stepwise import Stepwise
 from rnngen.runtime.arrays import Array
 
@@ -23,6 +23,7 @@ _AROUND, _MOST_PIECES, _GLANCE_ORDER = 1500, 4, 4
 # A spike is this many times the errors around it and this share of the output's spread, of which the usual
 # error is at most the last share.
 _SPIKE, _LEAST_SPIKE, _MOST_ERROR = 10.0, 0.25, 0.1
+_LONGEST_BRIDGE, _AFTERMATH = 10, 100
 _NEIGHBOURS, _SURROUNDINGS = 7, 51
 
 
@@ -58,7 +59,12 @@ def without(data: Dataset, marked: Array) -> Dataset:
         for part, bad in zip(data.split(u[:, column]), data.split(in_u[:, column]), strict=True):
             known, usual = np.flatnonzero(~bad), np.median(data.u[:, column]) if bad.all() else 0.0
             part[bad] = np.interp(np.flatnonzero(bad), known, part[known]) if len(known) else usual
-    return without_spikes(replace(data, u=u), in_y)
+    # No line stands in for a long outage, and its effect on the outputs lasts a while.
+    outages = minimum_filter1d(in_u, _LONGEST_BRIDGE + 1, axis=0, mode="constant").any(axis=1)
+    blind = maximum_filter1d(
+        outages, _AFTERMATH, mode="constant", origin=(_AFTERMATH - _LONGEST_BRIDGE - 1) // 2
+    )
+    return without_spikes(replace(data, u=u), in_y | (blind & ~blind.all())[:, None])
 
 
 def without_spikes(data: Dataset, marked: Array) -> Dataset:
@@ -147,6 +153,6 @@ def _evidence(data: Dataset, marked: Array, group: Array) -> float:
 def _glance(data: Dataset) -> tuple[Array, ModalFit]:
     """A small model and its errors. It starts at rest, since a free state would explain a first sample."""
     scaled, _, outputs = standardised(replace(data, weight=1.0 * (data.weight > 0)))
-    search = Stepwise(scaled, Scope(_GLANCE_ORDER, max(data.lengths) // 4, starts=(Start.REST,)))
+    search = Stepwise(scaled, SearchScope(_GLANCE_ORDER, max(data.lengths) // 4, starts=(Start.REST,)))
     fit = search.search(search.first())
     return fit.errors * outputs.scale, fit

@@ -10,15 +10,17 @@ from rnngen.fitting.dataset import Dataset, output_span
 from rnngen.fitting.survey import moves
 from rnngen.fitting.survey.feedback import Feedback
 from rnngen.fitting.survey.gains import DRIVEN, lasting_drives, step_responses
+from rnngen.fitting.survey.linearity import seems_linear
 from rnngen.fitting.survey.modal import ModalFit, Start
-from rnngen.fitting.survey.moves import Scope
+from rnngen.fitting.survey.moves import SearchScope
 from rnngen.fitting.survey.stepwise import Stepwise
 
 # Innovations with a longer correlation span than this are not white, so the model is only an approximation.
 # Past the second, no refinement of its structure will make them so.
 WHITE, _HOPELESS = 1.3, 3.0
-# A model that explains the data yields only to a free run whose held-out error is this many times lower.
-_CLEARLY = 2.0
+# A model that explains the data yields only to a free run whose held-out error is this many times lower;
+# or less, if its innovations are not white. A disturbance matters from this share of the output's spread.
+_CLEARLY, _SOMEWHAT, _DISTURBANCE = 2.0, 1.25, 0.05
 # Feedback matters, and is worth a warning unproven, if the response cancels the disturbance this far.
 _OPPOSED, _INVERTIBLE = 0.1, 0.5
 # An approximation keeps its dead times only if two more states in their place leave this much more error.
@@ -33,12 +35,14 @@ class LinearPlant:
     order: int  # the most that any search found, which a nonlinear model may need
     explains: bool  # with its noise model, it leaves white innovations
     feedback: bool = False
-    drifts: bool = False  # along a ramp or a slow wave
+    drifts: bool = False  # along a ramp, a wave or another smooth course
     invertible: bool = False  # its feedthrough may as well be a controller's, seen backwards
     cut_short: bool = False
 
 
-def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable[[], bool]) -> LinearPlant:
+def linear_plant(
+    data: Dataset, scope: SearchScope, feedback: Feedback, late: Callable[[], bool]
+) -> LinearPlant:
     """Innovations are right under feedback and drift. The free run is safer for a mere approximation."""
     search = Stepwise(data, replace(scope, feedthrough=False), late)
     simplest = search.first()
@@ -51,12 +55,16 @@ def linear_plant(data: Dataset, scope: Scope, feedback: Feedback, late: Callable
             )
     opposed, search.scope = _opposition(fit) > _INVERTIBLE, scope
     fit = search.search(fit, [moves.other_feedthrough])
-    if fit.span < _HOPELESS:
+    # What a linear plant leaves is a disturbance, even one too smooth for the noise model to whiten.
+    large = bool(np.nanstd(fit.errors) > _DISTURBANCE)
+    disturbed = scope.noise and fit.span >= WHITE and large and seems_linear(fit)
+    if fit.span < _HOPELESS or disturbed:
         fit = search.restarted(search.search(fit))
     plant = LinearPlant(
         fit,
         fit.structure.order,
-        fit.span < WHITE,
+        fit.span < WHITE or disturbed,
+        drifts=disturbed,
         invertible=feedback.restless and _is_invertible(fit, opposed),
     )
     if plant.explains and scope.noise and (modes := search.drift_modes(fit)):
@@ -100,10 +108,14 @@ def _better_of_both(search: Stepwise, rival: Stepwise, plant: LinearPlant, simpl
     whole = search.refined(free_run.structure, free_run)
     if plant.explains:
         gain = (rival.refined(fit.structure, fit).held_misfit - free_run.held_misfit) / len(fit.spread)
-        better = gain > np.log(_CLEARLY) or search.cost(whole, 1) < search.cost(fit, 1)
+        better = gain > np.log(_SOMEWHAT if plant.drifts else _CLEARLY) or search.cost(
+            whole, 1
+        ) < search.cost(fit, 1)
         if not (better or _explains_the_drift(search, whole, fit)):
             return plant
-    return replace(plant, fit=whole, order=max(order, whole.structure.order), explains=whole.span < WHITE)
+    return replace(
+        plant, fit=whole, order=max(order, whole.structure.order), explains=whole.span < WHITE, drifts=False
+    )
 
 
 def _without_drift_modes(search: Stepwise, fit: ModalFit, modes: list[int]) -> ModalFit:

@@ -84,5 +84,5 @@ def delay_scores(fit: ModalFit, column: int, poles: Array, noise: Array, longest
         match = correlations(
             rest, (axes[:, seen] / np.sqrt(sizes[seen])).T @ responses, data.records, longest + 1
         )
-        scores += np.square(match).sum(axis=0) / (rest @ rest or 1)
+        scores += np.square(match).sum(axis=0) / (rest @ rest or 1) * len(fit.innovations[output])
     return scores

@@ -12,7 +12,7 @@ from rnngen.fitting.dataset import Dataset
 from rnngen.fitting.survey import moves
 from rnngen.fitting.survey.gains import DRIVEN, lasting_drives
 from rnngen.fitting.survey.modal import Experiment, ModalFit, Start, Structure
-from rnngen.fitting.survey.moves import Move, Scope
+from rnngen.fitting.survey.moves import Move, SearchScope
 from rnngen.fitting.survey.projection import refined
 from rnngen.fitting.survey.scans import promising_modes
 
@@ -25,7 +25,7 @@ _MOST_ROUNDS, _MOST_WORK = 3, 300_000_000
 class Stepwise:
     """Targets that are present but have no weight are held out, and have a say in each choice."""
 
-    def __init__(self, data: Dataset, scope: Scope, late: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self, data: Dataset, scope: SearchScope, late: Callable[[], bool] = lambda: False) -> None:
         self._experiment = lru_cache(8)(partial(Experiment, data))
         self._data, self.scope, self._late = data, scope, late
         self._count, self._work = int(np.count_nonzero(data.weight)), 0
