@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
 
+import numpy as np
+
 from rnngen.fitting import splits
 from rnngen.fitting.affine import affine_form
 from rnngen.fitting.dataset import Dataset
@@ -16,7 +18,7 @@ from rnngen.fitting.runner import TaskRunner
 from rnngen.fitting.scaling import judges_by_difference
 from rnngen.fitting.setting import Setting, for_training, surveyed
 from rnngen.fitting.survey import outliers
-from rnngen.fitting.survey.findings import Survey
+from rnngen.fitting.survey.findings import POOR, Survey
 from rnngen.fitting.survey.linearity import seems_linear
 from rnngen.fitting.trainer import Trainer
 from rnngen.model import Model
@@ -77,13 +79,24 @@ class Fitting:
         suffices = plain and can_finish(found, self.data)
         # Starts that were asked for are run, and with no validation nothing may be left untrained.
         wanted = more and bool(options.starts or self.executor or options.validation == 0)
-        if suffices and not (self.searched or wanted) and (not more or seems_linear(found.fit)):
+        if (
+            suffices
+            and not (self.searched or wanted)
+            and (not more or (found.unexplained < POOR and seems_linear(found.fit)))
+        ):
             return self._linear(self.networks[0], setting, found)
         trainer = self._searched(setting, found, linear_first=True)
         plant = trainer.found.plan.plant
-        if suffices and trainer.stays_linear and plant.n_state >= found.fit.structure.order:
-            return trainer.described(self._linear(plant, setting, found), self.searched)
-        return self._finished(trainer, found)
+        suffices = suffices and plant.n_state >= found.fit.structure.order
+        if not (suffices and trainer.stays_linear):
+            outcome = self._finished(trainer, found)
+            # Cut short, training on the innovations may have mended the fast response and spoilt the slow.
+            hurried = outcome.reason in ("interrupted", "time_limit", "max_iter") and not found.plant.feedback
+            if not (
+                suffices and hurried and np.std(outcome.loss.errors(outcome.x)) > np.nanstd(found.fit.errors)
+            ):
+                return outcome
+        return trainer.described(self._linear(plant, setting, found), self.searched)
 
     def _linear(self, network: Network, setting: Setting, found: Survey) -> Outcome:
         with self.runner.clock_stopped():

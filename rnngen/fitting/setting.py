@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rnngen.errors import DataError
 from rnngen.fitting import splits
 from rnngen.fitting.dataset import Dataset, standardised
 from rnngen.fitting.survey.filters import shifted
-from rnngen.fitting.survey.findings import Survey, survey
+from rnngen.fitting.survey.findings import POOR, Survey, survey
 from rnngen.fitting.survey.latency import latency
+from rnngen.fitting.survey.linearity import curvature_share
 from rnngen.fitting.survey.modal import Start
 from rnngen.fitting.survey.moves import SearchScope
 from rnngen.runtime.arrays import Array
@@ -21,9 +23,9 @@ from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
 
 # A plant is at rest once its input has been held for this many of its longest time constant.
-_SETTLING = 6
+_SETTLING, _CURVED = 6, 0.75
 # The most states of a linear model that only has to find the dead times and the noise.
-_MOST_ORDER = 12
+_MOST_ORDER, _FEW = 12, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +61,30 @@ def surveyed(
             tuple(0 if each is None else each - first for each in found_latencies),
         )
     skipped = max((0, *(delays or ()))) + max((0, *offsets))
-    # A record not much longer than its dead time needs all its samples: the first input is held before it.
-    known = Setting(delays or (0,) * nu, skipped * (2 * skipped < max(data.lengths)), offsets=offsets)
+    if skipped >= max(data.lengths):
+        raise DataError(
+            f"no record is longer than the dead time of {skipped} samples, so no input shows its effect"
+        )
+    known = Setting(delays or (0,) * nu, skipped, offsets=offsets)
     if audio and not order:
         return known, None
     data = known.applied(replace(data, y=np.where(data.weight > 0, data.y, np.nan)))
     noise = not (audio or outputs_read_targets(spec) or spec.losses)
     scope = SearchScope(order or _MOST_ORDER, 0 if delays else len(data.y), noise=noise)
-    if (found := survey(data if order else standardised(data)[0], scope, late)) is None:
+    data = data if order else standardised(data)[0]
+    if (found := survey(data, scope, late)) is None:
         return known, None
+    if delays is None and found.unexplained > POOR and not audio:
+        # A plant that answers only to the size of its input has a dead time too.
+        rectified = survey(
+            standardised(replace(data, u=np.abs(data.u)))[0], replace(scope, most_order=_FEW), late
+        )
+        if (
+            rectified
+            and rectified.unexplained < POOR * found.unexplained
+            and any(rectified.fit.structure.delays)
+        ):
+            return surveyed(spec, data, order, rectified.fit.structure.delays, audio, late)
     structure = found.fit.structure
     skipped = max(structure.delays) if structure.start is Start.LATE else 0
     return replace(known, delays=delays or structure.delays, skipped=known.skipped + skipped), found
@@ -78,7 +95,9 @@ def for_training(setting: Setting, found: Survey | None, network: Network, keeps
     if found is None:
         return setting
     plant, structure = found.plant, found.fit.structure
-    coloured = bool(structure.coloured.any())
+    # A noise model may only have stood in for curvature, which this spec can learn.
+    needed = plant.feedback or plant.drifts or (structure.order and curvature_share(found.fit) < _CURVED)
+    coloured = bool(structure.coloured.any() and needed)
     if (
         structure.start is Start.REST
         and plant.explains

@@ -10,7 +10,7 @@ from rnngen.runtime.arrays import Array
 # These first samples of a record are never held out: they decide its initial state.
 _HEAD = 50
 _BLOCKS_PER_FOLD = 2
-_PIECES = 3
+_PIECES, _IDLE = 3, 0.1
 _JOINTS_TRIED = 8
 
 
@@ -31,7 +31,12 @@ def spread(data: Dataset, count: int, length: int) -> list[slice]:
     cuts = [cut for cut in cuts if data.weight[cut].any()]
     if len(cuts) <= count:
         return cuts
-    ends = np.cumsum([cut.stop - cut.start for cut in cuts])
+    # Most of the choice goes by where each input moves, since a log may be idle for long.
+    moves = np.array(
+        [[*np.abs(np.diff(data.u[cut], axis=0)).sum(axis=0), cut.stop - cut.start] for cut in cuts]
+    )
+    shares = moves / np.maximum(moves.sum(axis=0), 1e-300)
+    ends = np.cumsum(shares[:, :-1].sum(axis=1) + _IDLE * shares[:, -1])
     return [cuts[i] for i in np.unique(np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))]
 
 

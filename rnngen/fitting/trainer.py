@@ -21,7 +21,7 @@ from rnngen.fitting.search import Search
 from rnngen.fitting.setting import Setting
 from rnngen.fitting.states import with_states
 from rnngen.fitting.survey import outliers
-from rnngen.fitting.survey.plant import WHITE
+from rnngen.fitting.survey.plant import DISTURBANCE, WHITE
 from rnngen.fitting.uncertainty import standard_errors
 from rnngen.model import Model
 from rnngen.runtime.arrays import Array
@@ -133,13 +133,13 @@ class Trainer:
         )
 
     def _innovations_serve(self) -> bool:
-        """They do if the noise is coloured, and the noise model is all that it takes to whiten it."""
+        """They do if the noise is coloured and matters, and the noise model is enough to whiten it."""
         plan, x = self.found.plan, self.found.selection.ranked[0].point.x
-        spans = (
-            correlation_span(Loss(plan.network, part, 1).errors(x)[part.weight.all(axis=1)])
-            for part in (plan.data, unaided(plan.network.spec, plan.data))
-        )
-        return next(spans) < WHITE < next(spans)
+        known = plan.data.weight.all(axis=1)
+        parts = plan.data, unaided(plan.network.spec, plan.data)
+        news, errors = (Loss(plan.network, part, 1).errors(x)[known] for part in parts)
+        matters = known.any() and (errors.std(axis=0) > DISTURBANCE * plan.data.y[known].std(axis=0)).any()
+        return bool(matters) and correlation_span(news) < WHITE < correlation_span(errors)
 
     def _plain(self, plan: FitPlan, data: Dataset, point: Iterate) -> tuple[Loss, Array]:
         """Without the noise model, and from the end of the rest."""

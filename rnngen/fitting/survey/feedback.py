@@ -16,14 +16,15 @@ from rnngen.runtime.arrays import Array
 _LAGS, _SAMPLES_PER_WEIGHT, _MOST_ROWS = 6, 10, 4000
 # The log likelihood by which feedback must win, beyond what its weights gain by chance.
 _CLEAR, _LEAST_GAIN, _SLACK = 10.0, 0.002, 0.01
-_EXACT = 1e-4
+_EXACT, _JUMP, _FOLLOWED = 1e-4, 10.0, 0.1
 _GAUSS, _LAPLACE, _ENTROPY = range(3)
 
 
 class Feedback(NamedTuple):
     prompt: bool = False  # an input follows the output of the same sample
     late: bool = False  # it follows earlier ones, or only seems to, as a smooth input may
-    restless: bool = False  # it changes at most samples, as a linear controller's does
+    restless: bool = False  # it changes at most samples and is not white, as a linear controller's
+    link: Array | float = 0.0  # (ny, nu): the feedthrough that would explain how the two move in one sample
 
 
 def feedback_in(data: Dataset) -> Feedback:
@@ -37,7 +38,8 @@ def feedback_in(data: Dataset) -> Feedback:
     u, y = windows[:, 0, :nu], windows[:, 0, nu:]
     past_u = np.column_stack([windows[:, 1:, :nu].reshape(len(u), -1), np.ones(len(u))])
     past = np.hstack([past_u, windows[:, 1:, nu:].reshape(len(u), -1)])
-    restless = bool((np.mean(u != windows[:, 1, :nu], axis=0) > 0.5).any())
+    moves = np.diff(windows[:, :2, :nu], axis=1)[:, 0]
+    restless = bool(((np.mean(moves != 0, axis=0) > 0.5) & (moves.var(axis=0) < 1.5 * u.var(axis=0))).any())
     alone, following = _misfits(past_u, u), _misfits(past, u)
     undriven, driven = _misfits(past, y), _misfits(np.hstack([past, u]), y)
     prompt = np.minimum(alone, following) + driven - _misfits(np.hstack([past, y]), u) - undriven
@@ -45,7 +47,14 @@ def feedback_in(data: Dataset) -> Feedback:
     linked = undriven[_GAUSS] - driven[_GAUSS] > _SLACK and driven[_GAUSS] > ny * np.log(_EXACT)
     clear = prompt[_LAPLACE] > _CLEAR / len(u) + nu * ny * _LEAST_GAIN and prompt[_ENTROPY] > -_SLACK
     late = len(u) * (alone - following)[[_GAUSS, _LAPLACE]].max() > _CLEAR + nu * ny * lags / 2
-    return Feedback(bool(restless and linked and clear), bool(late), restless)
+    u_news, y_news = (each - past @ regress(past, each) for each in (u, y))
+    link = regress(u_news, y_news)
+    # Jumps of the input that the output follows at once are no set point's, however noisy the input.
+    sizes = np.square(u_news).sum(axis=1)
+    jumps = sizes > _JUMP**2 * np.median(sizes)
+    followed = np.square((y_news - u_news @ link)[jumps]).sum() < _FOLLOWED * np.square(y_news[jumps]).sum()
+    prompt_feedback = restless and linked and clear and not followed
+    return Feedback(bool(prompt_feedback), bool(late), restless and not followed, link.T)
 
 
 def _misfits(regressors: Array, responses: Array) -> Array:

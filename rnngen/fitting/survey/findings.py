@@ -20,6 +20,8 @@ from rnngen.runtime.arrays import Array
 _TARGETS, _LEAST_STEPS, _SPANS, _MOST_STEPS = 6000, 4000, 30, 250_000
 MOST_RECORDS = 8
 _LONGEST_DELAY = 10_000
+# A model is poor if it leaves this share. The excerpt is then widened by this factor, up to so many samples.
+POOR, _WIDENING, _MOST_WIDENED = 0.5, 5, 50_000
 # The search is made again if setting spikes aside leaves less than this share of the variance.
 _MISLED = 0.9
 
@@ -39,15 +41,34 @@ class Survey:
         """Whether there is more data than the survey saw."""
         return self.spikes is None
 
+    @property
+    def unexplained(self) -> float:
+        """The share of the outputs' variance that the model leaves, with its noise model if it needs one."""
+        return (
+            float(np.mean(self.fit.variance))
+            if self.fit.structure.order or self.fit.structure.feedthrough
+            else 1.0
+        )
+
 
 def survey(data: Dataset, scope: SearchScope, late: Callable[[], bool]) -> Survey | None:
     """`data` is standardised. With no inputs or next to no targets, there is nothing to find."""
-    part = _excerpt(data)
+    density = np.count_nonzero(data.weight) / data.weight.size
+    steps = max(_TARGETS / data.y.shape[1] / density, _LEAST_STEPS, _SPANS * output_span(data))
+    while True:
+        found = _survey_of(data, int(min(steps, _MOST_STEPS)), scope, late)
+        # A dead time or a lag may be too long for the excerpt.
+        if not (found and found.partial and found.unexplained > POOR and steps < _MOST_WIDENED) or late():
+            return found
+        steps *= _WIDENING
+
+
+def _survey_of(data: Dataset, steps: int, scope: SearchScope, late: Callable[[], bool]) -> Survey | None:
+    part = splits.excerpt(data, steps, MOST_RECORDS)
     counts = np.count_nonzero(part.weight, axis=0)
     if not data.u.shape[1] or counts.max() < FEWEST_TARGETS or counts.min() < 2:
         return None
-    longest = min(scope.longest_delay, max(part.lengths) // 2, _LONGEST_DELAY)
-    scope = replace(scope, longest_delay=longest)
+    scope = replace(scope, longest_delay=min(scope.longest_delay, max(part.lengths) // 2, _LONGEST_DELAY))
     if predictor_columns(data):
         scope = replace(scope, longest_delay=0, noise=False)
     feedback = feedback_in(part) if scope.noise else Feedback()
@@ -68,9 +89,3 @@ def _spikes_under(fit: ModalFit) -> Array:
     """A mask over all of the fit's y, though a late start may have dropped some."""
     whole, data = fit.experiment.whole, fit.experiment.data
     return splits.padded(outliers.spikes(data, fit.errors), data, whole)
-
-
-def _excerpt(data: Dataset) -> Dataset:
-    density = np.count_nonzero(data.weight) / data.weight.size
-    steps = max(_TARGETS / data.y.shape[1] / density, _LEAST_STEPS, _SPANS * output_span(data))
-    return splits.excerpt(data, int(min(steps, _MOST_STEPS)), MOST_RECORDS)

@@ -18,7 +18,10 @@ from rnngen.runtime.arrays import Array
 
 # An error this small beside the scaled outputs is rounding, and no evidence for anything.
 _LEAST_VARIANCE = 1e-12
-_RIDGE = 1e-13
+# One this small leaves nothing to explain, whatever its colour.
+_EXACT, _RIDGE = 1e-7, 1e-13
+# An input that changes at each of its first so many samples was not held before them.
+_HELD = 6
 # An output with fewer targets could be fitted exactly by chance, so no error below this is believed of it.
 FEWEST_TARGETS, _LEAST_SPARSE_VARIANCE = 16, 1e-3
 
@@ -96,14 +99,15 @@ class Experiment:
         self.targets = [Targets.of(self.data, column) for column in range(data.y.shape[1])]
         self.held = (self.data.weight == 0) & ~np.isnan(self.data.y)
         firsts = [record.start for record in records]
-        self.steady: Array | float
-        self.kicks: Array | float
-        if start is Start.REST:
-            self.drives, self.steady, self.kicks = self.inputs, self.inputs[:, firsts], 0.0
+        # A constant drives an integrator's ramp, unless the first input is known to be where it rests.
+        self.ramps = start is not Start.REST or bool(np.diff(u[:_HELD], axis=0).all(axis=0).any())
+        own = len(records) * (start is not Start.REST)  # each record's free state is a drive of its own
+        self.drives = np.vstack([self.inputs, np.ones((int(self.ramps), len(u))), np.zeros((own, len(u)))])
+        self.steady, self.kicks = np.zeros((2, len(self.drives), len(records)))
+        if own:
+            self.kicks[-own:] = np.eye(own)
         else:
-            # A constant drives an integrator's ramp, and each record's own state is a drive of its own.
-            self.drives = np.vstack([self.inputs, np.ones(len(u)), np.zeros((len(records), len(u)))])
-            self.steady, self.kicks = 0.0, np.eye(len(self.drives), len(records), -1 - u.shape[1])
+            self.steady[: len(self.inputs)] = self.inputs[:, firsts]
 
     def skipped_misfit(self, variance: Array) -> float:
         """Of the targets that a late start leaves out, as a random walk no steadier than the rest."""
@@ -167,6 +171,8 @@ class ModalFit:
     @cached_property
     def span(self) -> float:
         """How many innovations count as one independent error."""
+        if (self.variance < _EXACT).all():
+            return 1.0
         return float(
             np.mean([correlation_span(news[:, None]) for news in self.innovations if len(news)] or [1])
         )
@@ -262,7 +268,7 @@ class ModalFit:
         experiment, slopes = self.experiment, []
         for pole, x, gain in zip(self.structure.poles, self.states, self.input_gains, strict=True):
             at_rest = self.structure.start is Start.REST and pole != 1
-            first = gain @ experiment.steady / (1 - pole) ** 2 if at_rest else 0.0
+            first = gain @ experiment.steady[: len(gain)] / (1 - pole) ** 2 if at_rest else 0.0
             slopes.append(lagged(x[None], pole, experiment.data.records, first)[0])
         return slopes
 
@@ -270,7 +276,7 @@ class ModalFit:
         """The mode's state under each drive alone."""
         experiment = self.experiment
         drives, firsts = experiment.drives, experiment.kicks + (pole != 1 and experiment.steady / (1 - pole))
-        if self.structure.start is not Start.REST and pole != 1:
+        if experiment.ramps and pole != 1:
             drives, firsts = (np.delete(each, len(experiment.inputs), 0) for each in (drives, firsts))
         return lagged(drives, pole, experiment.data.records, firsts)
 

@@ -23,6 +23,7 @@ _AROUND, _MOST_PIECES, _GLANCE_ORDER = 1500, 4, 4
 # A spike is this many times the errors around it and this share of the output's spread, of which the usual
 # error is at most the last share.
 _SPIKE, _LEAST_SPIKE, _MOST_ERROR = 10.0, 0.25, 0.1
+_MOST_CODES = 5
 _LONGEST_BRIDGE, _AFTERMATH = 10, 100
 _NEIGHBOURS, _SURROUNDINGS = 7, 51
 
@@ -40,7 +41,7 @@ def error_codes(data: Dataset) -> Array:
         inputs, outputs = (
             values[:, part][marked[:, part]] for part in (group[group < nu], group[group >= nu])
         )
-        if marked[:, group].any() and not np.isin(inputs, outputs).any():
+        if marked[:, group].any() and not np.isin(inputs[inputs != 0], outputs).any():
             evidence = _evidence(data, marked, group)
             real = evidence > _CLEAR or (
                 len(group) == 1 and evidence > -_CLEAR and not code_like[:, group].any()
@@ -51,6 +52,21 @@ def error_codes(data: Dataset) -> Array:
 
 
 def without(data: Dataset, marked: Array) -> Dataset:
+    """No line stands in for an input's long outage, so the outputs during and just after one are left out."""
+    if not marked.any():
+        return data
+    outages = minimum_filter1d(marked[:, : data.u.shape[1]], _LONGEST_BRIDGE + 1, 0, mode="constant").any(
+        axis=1
+    )
+    blind = maximum_filter1d(
+        outages, _AFTERMATH, mode="constant", origin=(_AFTERMATH - _LONGEST_BRIDGE - 1) // 2
+    )
+    data = _bridged(data, marked)
+    spared = data.weight[~blind].any(axis=0).all()
+    return without_spikes(data, np.broadcast_to(blind[:, None], data.y.shape)) if spared else data
+
+
+def _bridged(data: Dataset, marked: Array) -> Dataset:
     """With marked inputs bridged by straight lines, and marked outputs missing."""
     if not marked.any():
         return data
@@ -59,12 +75,7 @@ def without(data: Dataset, marked: Array) -> Dataset:
         for part, bad in zip(data.split(u[:, column]), data.split(in_u[:, column]), strict=True):
             known, usual = np.flatnonzero(~bad), np.median(data.u[:, column]) if bad.all() else 0.0
             part[bad] = np.interp(np.flatnonzero(bad), known, part[known]) if len(known) else usual
-    # No line stands in for a long outage, and its effect on the outputs lasts a while.
-    outages = minimum_filter1d(in_u, _LONGEST_BRIDGE + 1, axis=0, mode="constant").any(axis=1)
-    blind = maximum_filter1d(
-        outages, _AFTERMATH, mode="constant", origin=(_AFTERMATH - _LONGEST_BRIDGE - 1) // 2
-    )
-    return without_spikes(replace(data, u=u), in_y | (blind & ~blind.all())[:, None])
+    return without_spikes(replace(data, u=u), in_y)
 
 
 def without_spikes(data: Dataset, marked: Array) -> Dataset:
@@ -127,7 +138,11 @@ def _suspects(values: Array) -> tuple[Array, Array]:
             distinct = len(np.unique(upper[edge + 1 :]))
             if count <= max(_RARE * len(ordered), 1) or distinct == 1:
                 suspect |= beyond
-                code_like |= beyond & (gaps[edge] > _FAR or 2 * distinct <= count)
+                code_like |= (
+                    beyond
+                    & (gaps[edge] > _FAR or 2 * distinct <= count)
+                    & (distinct <= _MOST_CODES or gaps[edge] > _FAR**3)
+                )
     return suspect, code_like
 
 
@@ -136,7 +151,7 @@ def _evidence(data: Dataset, marked: Array, group: Array) -> float:
     nu, kept = data.u.shape[1], marked.copy()
     kept[:, group] = False
     cuts = splits.around(data, np.flatnonzero(marked[:, group].any(axis=1)), _AROUND, _MOST_PIECES)
-    aside, whole = (splits.pieces(without(data, mask), cuts) for mask in (marked, kept))
+    aside, whole = (splits.pieces(_bridged(data, mask), cuts) for mask in (marked, kept))
     if not aside.weight.any(axis=0).all():
         return -np.inf
     (errors, fit), (others, other_fit) = (_glance(part) for part in (whole, aside))
@@ -146,7 +161,10 @@ def _evidence(data: Dataset, marked: Array, group: Array) -> float:
     if not peaks.any():
         return float(other_fit.misfit - fit.misfit) / other_fit.span if group[0] < nu else -np.inf
     excess = (whole.y - np.nanmedian(aside.y, axis=0))[peaks]
-    explained = np.abs(errors[peaks]).sum() < np.abs(excess).sum() / 2 and not (ratios < 1 / 4).any()
+    left = np.abs(errors[peaks]).sum() / np.abs(excess).sum()
+    # Chance may explain one episode in part, but not many. A relay's are real though no linear model has them.
+    episodes = np.count_nonzero(np.diff(peaks.any(axis=1), prepend=False)) / 2
+    explained = left < (0.75 if episodes > _MOST_CODES else 0.5 * (ratios > 1 / 4).all())
     return np.inf if explained else -np.inf
 
 

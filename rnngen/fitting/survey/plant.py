@@ -20,9 +20,10 @@ from rnngen.fitting.survey.stepwise import Stepwise
 WHITE, _HOPELESS = 1.3, 3.0
 # A model that explains the data yields only to a free run whose held-out error is this many times lower;
 # or less, if its innovations are not white. A disturbance matters from this share of the output's spread.
-_CLEARLY, _SOMEWHAT, _DISTURBANCE = 2.0, 1.25, 0.05
+_CLEARLY, _SOMEWHAT, DISTURBANCE = 2.0, 1.25, 0.05
 # Feedback matters, and is worth a warning unproven, if the response cancels the disturbance this far.
 _OPPOSED, _INVERTIBLE = 0.1, 0.5
+_EARLY = 10
 # An approximation keeps its dead times only if two more states in their place leave this much more error.
 _NEEDED, _CLEAR = 1.03, 10.0
 # It has at most one state for this many independent errors, beyond the first few.
@@ -49,14 +50,14 @@ def linear_plant(
     fit = search.search(simplest, moves.outline(scope, data.u.shape[1]))
     if feedback.prompt or (feedback.late and fit.span < _HOPELESS):
         fit = search.search(fit)
-        if feedback.prompt or _is_regulated(search, fit, feedback):
+        if _is_regulated(search, fit, feedback):
             return LinearPlant(
                 fit, fit.structure.order, fit.span < WHITE, feedback=True, cut_short=search.spent()
             )
-    opposed, search.scope = _opposition(fit) > _INVERTIBLE, scope
+    outline, search.scope = fit, scope
     fit = search.search(fit, [moves.other_feedthrough])
     # What a linear plant leaves is a disturbance, even one too smooth for the noise model to whiten.
-    large = bool(np.nanstd(fit.errors) > _DISTURBANCE)
+    large = bool(np.nanstd(fit.errors) > DISTURBANCE)
     disturbed = scope.noise and fit.span >= WHITE and large and seems_linear(fit)
     if fit.span < _HOPELESS or disturbed:
         fit = search.restarted(search.search(fit))
@@ -65,7 +66,7 @@ def linear_plant(
         fit.structure.order,
         fit.span < WHITE or disturbed,
         drifts=disturbed,
-        invertible=feedback.restless and _is_invertible(fit, opposed),
+        invertible=_is_invertible(fit, outline, feedback),
     )
     if plant.explains and scope.noise and (modes := search.drift_modes(fit)):
         plant = replace(plant, fit=_without_drift_modes(search, fit, modes), drifts=True)
@@ -76,19 +77,36 @@ def linear_plant(
 
 
 def _is_regulated(search: Stepwise, fit: ModalFit, feedback: Feedback) -> bool:
-    if not (fit.span < WHITE and fit.structure.coloured.any() and _opposition(fit) > _OPPOSED):
+    """`fit` has no feedthrough. A controller works against the plant, and against the disturbance."""
+    if feedback.prompt and _against(feedback, fit):
+        return True
+    if not (
+        feedback.late and fit.span < WHITE and fit.structure.coloured.any() and _opposition(fit) > _OPPOSED
+    ):
         return False
     # Noise can set off a switch, but the jump that follows it in the same sample is the plant's own.
-    direct = search.refined(replace(fit.structure, feedthrough=True), fit)
-    return feedback.restless or not (fit.variance > _CLEARLY * direct.variance).any()
+    direct = search.refined(
+        replace(fit.structure, feedthrough=True, delays=(0,) * len(fit.structure.delays)), fit
+    )
+    return (feedback.restless and _against(feedback, fit)) or not (
+        fit.variance > _CLEARLY * direct.variance
+    ).any()
 
 
-def _is_invertible(fit: ModalFit, opposed: bool) -> bool:
+def _against(feedback: Feedback, fit: ModalFit) -> bool:
+    """Whether the link within a sample has the opposite sign to the plant's response."""
+    responses = step_responses(fit, np.array([_EARLY, max(fit.experiment.data.lengths) // _EARLY]))
+    early = responses.sum(axis=0)
+    return bool((feedback.link * early).sum() < 0)
+
+
+def _is_invertible(fit: ModalFit, outline: ModalFit, feedback: Feedback) -> bool:
     """Backwards, an integrating controller has no steady gain, and a proportional one has no dynamics."""
-    if not fit.structure.feedthrough:
+    if not (feedback.restless and fit.structure.feedthrough):
         return False
     data = fit.experiment.data
     first, last = np.abs(step_responses(fit, np.array([0, max(data.lengths)])))
+    opposed = _opposition(outline) > _INVERTIBLE and _against(feedback, outline)
     return bool(opposed or (last < first / 10).all() or (not fit.structure.order and output_span(data) > 2))
 
 
@@ -119,12 +137,11 @@ def _better_of_both(search: Stepwise, rival: Stepwise, plant: LinearPlant, simpl
 
 
 def _without_drift_modes(search: Stepwise, fit: ModalFit, modes: list[int]) -> ModalFit:
-    """With the noise model in the place of modes that only imitate a ramp or a slow wave."""
+    """With the noise model in the place of modes that only imitate a ramp or a wave."""
     structure = replace(fit.structure, noise=moves.drifting_noise(len(fit.spread)))
     for mode in reversed(modes):
         structure = structure.replacing(mode)
-    search.scope = replace(search.scope, drift_modes=False)
-    return search.search(search.refined(structure, fit))
+    return search.search(search.refined(structure, fit), [moves.other_starts])
 
 
 def _explains_the_drift(search: Stepwise, free_run: ModalFit, fit: ModalFit) -> bool:

@@ -33,7 +33,7 @@ def promising_modes(fit: ModalFit) -> Iterator[tuple[complex, Array]]:
     """The resonance and the lag whose responses the innovations resemble most, each with its shape."""
     experiment, structure = fit.experiment, fit.structure
     data = experiment.data
-    lags = max(data.lengths)
+    lags = max(*data.lengths, 4)
     crossed, own = [], []
     for output, news in enumerate(fit.innovations):
         inputs = _whitened(fit, output, experiment.inputs, structure.noise[:, output])
