@@ -122,7 +122,9 @@ def test_a_fitted_model_predicts_beyond_its_range_at_once(name):
     worst, best = (np.abs(t.run(u, y)[:, 0] - y)[200:].max() for t in (tracker, credulous))
     assert worst < 1.5 * best
     assert not tracker.wild.any() and not tracker.wild_inputs.any()
-    assert_allclose(tracker_for(u, y, "model").predict(u), fitted().predict(u), atol=1e-9)
+    with pytest.warns(rnngen.Warning, match="has not seen such values"):
+        expected = fitted().predict(u)
+    assert_allclose(tracker_for(u, y, "model").predict(u), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("wild", [3, np.inf])
