@@ -38,6 +38,8 @@ def test_lm_trains_the_read_out_and_leaves_the_rest():
     assert not model.state.any()
 
 
-def test_other_methods_train_the_initial_state_too():
-    model = rnngen.fit(specs.parse(RESERVOIR, "esn"), *plant(0), starts=1, max_iter=20, threads=1)
-    assert model.training.method == "lbfgs" and model.state.any()
+def test_an_initial_state_is_trained_only_if_the_record_can_decide_it():
+    options = {"starts": 1, "max_iter": 20, "threads": 1}
+    large = rnngen.fit(specs.parse(RESERVOIR, "esn"), *plant(0), **options)
+    assert large.training.method == "lbfgs" and not large.state.any()
+    assert rnngen.fit("grnn", *plant(0), method="lbfgs", **options).state.any()
