@@ -42,6 +42,13 @@ class Outcome:
     def right(self) -> bool:
         return self.error <= max(CLOSE, FACTOR * self.informed_error)
 
+    @property
+    def warned(self) -> bool:
+        """Of more than falling back on the linear part or setting samples aside, which right fits do too."""
+        return any(
+            "no reliable gain" not in each and not each.startswith("set aside") for each in self.messages
+        )
+
 
 def nrmse(predicted: Array, true: Array) -> float:
     """Of the worst output."""
@@ -100,12 +107,16 @@ def run(kind: str, name: str, seed: int, folder: Path, time_limit: float | None)
 
 def table(outcomes: list[Outcome]) -> str:
     groups = {name: [o for o in outcomes if o.condition == name] for name in CONDITIONS} | {"all": outcomes}
-    rows = ["| condition | right | median NRMSE | informed | median time |", "|---" * 5 + "|"]
+    rows = [
+        "| condition | right | wrong, unwarned | median NRMSE | informed | median time |",
+        "|---" * 6 + "|",
+    ]
     for name, group in groups.items():
         if group:
             right = f"{sum(outcome.right for outcome in group)} of {len(group)}"
             error, informed, seconds = np.median([(o.error, o.informed_error, o.seconds) for o in group], 0)
-            rows.append(f"| {name} | {right} | {error:.2g} | {informed:.2g} | {seconds:.1f} s |")
+            silent = sum(not (outcome.right or outcome.warned) for outcome in group)
+            rows.append(f"| {name} | {right} | {silent} | {error:.2g} | {informed:.2g} | {seconds:.1f} s |")
     return "\n".join(rows)
 
 

@@ -93,7 +93,9 @@ class Fitting:
             # Cut short, training on the innovations may have mended the fast response and spoilt the slow.
             hurried = outcome.reason in ("interrupted", "time_limit", "max_iter") and not found.plant.feedback
             if not (
-                suffices and hurried and np.std(outcome.loss.errors(outcome.x)) > np.nanstd(found.fit.errors)
+                suffices
+                and hurried
+                and np.mean(outcome.loss.errors(outcome.x) ** 2) > np.nanmean(found.fit.errors**2)
             ):
                 return outcome
         return trainer.described(self._linear(plant, setting, found), self.searched)

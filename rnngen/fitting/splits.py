@@ -9,7 +9,8 @@ from rnngen.runtime.arrays import Array
 
 # These first samples of a record are never held out: they decide its initial state.
 _HEAD = 50
-_BLOCKS_PER_FOLD = 2
+# With fewer and longer blocks, one hard stretch hides every difference between candidates.
+_BLOCKS_PER_FOLD = 8
 _PIECES, _IDLE = 3, 0.1
 _JOINTS_TRIED = 8
 

@@ -171,7 +171,7 @@ class ModalFit:
     @cached_property
     def span(self) -> float:
         """How many innovations count as one independent error."""
-        if (self.variance < _EXACT).all():
+        if (self.variance < _EXACT).all() and not np.nanvar(self.errors) > _EXACT:
             return 1.0
         return float(
             np.mean([correlation_span(news[:, None]) for news in self.innovations if len(news)] or [1])

@@ -162,7 +162,7 @@ def _evidence(data: Dataset, marked: Array, group: Array) -> float:
         return float(other_fit.misfit - fit.misfit) / other_fit.span if group[0] < nu else -np.inf
     excess = (whole.y - np.nanmedian(aside.y, axis=0))[peaks]
     left = np.abs(errors[peaks]).sum() / np.abs(excess).sum()
-    # Chance may explain one episode in part, but not many. A relay's are real though no linear model has them.
+    # Chance may explain one episode in part, but not many. A relay's are real, though far from linear.
     episodes = np.count_nonzero(np.diff(peaks.any(axis=1), prepend=False)) / 2
     explained = left < (0.75 if episodes > _MOST_CODES else 0.5 * (ratios > 1 / 4).all())
     return np.inf if explained else -np.inf
