@@ -5,6 +5,8 @@ runs on new input: one that blows up is dropped, and one that strays from the ot
 """
 
 from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,16 +23,26 @@ _HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
 # A model has blown up when it gets this many times further out than the targets or its linear part do.
 _DIVERGED = 8.0
 # Starts share folds, so more starts than this are no more evidence.
-_INDEPENDENT_STARTS = 6
+_INDEPENDENT_STARTS, _MOST_COMPARED = 6, 16
 # A start is stuck if its training error is this many times the lowest.
 _POOR_MINIMUM = 3.0
 
 
-_NO_RESPONSE = np.zeros(1)
+class Response(NamedTuple):
+    near: Array
+    usual: Array
+    harsh: Array
+
+    @property
+    def far(self) -> Array:
+        return np.vstack([self.usual, self.harsh])
+
+
+_NO_RESPONSE = Response(*np.zeros((3, 1, 1)))
 
 
 class StressTest:
-    """New input for one network: some like the training input, and some harsher."""
+    """New input for one network: some near the training input, some like it, and some harsher."""
 
     def __init__(self, plan: FitPlan, data: Dataset, firsts: list[Candidate]) -> None:
         self._network = network = plan.plant
@@ -39,7 +51,7 @@ class StressTest:
         random, mean = np.random.default_rng(plan.options.seed), data.u.mean(axis=0)
         usual, other = (splits.reshuffled(data.u, steps, random) for _ in range(2))
         harsh = other if network.spec.physical else mean + _HARSH_GAIN * (other - mean)
-        self._inputs = [usual, harsh]
+        self._inputs = [usual, harsh, splits.blended(data.u[data.records[0]][:_LONGEST_PROBE], random)]
         self._middle = np.nanmean(data.y, axis=0)
         reach = np.maximum(np.nanmax(np.abs(data.y - self._middle), axis=0), 1)
         if network.spec.physical:
@@ -52,14 +64,14 @@ class StressTest:
         # Free runs of a series part ways even when all are right, and physical models share their form.
         self._compares = network.n_inputs > 0 and bool(plan.penalised.any())
 
-    def response(self, x: Array) -> Array | None:
+    def response(self, x: Array) -> Response | None:
         """None if the model blows up."""
-        usual, harsh = outputs = self._outputs(x)
+        usual, harsh, near = outputs = self._outputs(x)
         if not all((np.abs(y - self._middle) < self._limit).all() for y in outputs):
             return None
         if not self._compares:
             return _NO_RESPONSE
-        return np.vstack([usual, _HARSH_SHARE**0.5 * harsh])
+        return Response(near, usual, _HARSH_SHARE**0.5 * harsh)
 
     def _outputs(self, x: Array) -> list[Array]:
         w, state = x[: self._network.n_weights], x[self._first_state :][: self._network.n_state]
@@ -70,7 +82,7 @@ class StressTest:
 class ModelSelection:
     phase: int
     ranked: list[Candidate]
-    responses: list[Array]
+    responses: list[Response]
     errors: Array  # each start's squared validation error
     square: float  # the squared error to expect on new data
     held_squares: Array  # the sum of the candidates'
@@ -82,8 +94,8 @@ class ModelSelection:
     @property
     def dispute(self) -> float:
         """How far the better starts part on the usual new input, as a share of the response's spread."""
-        better = [each[: len(each) // 2] for each in self.responses[: (len(self.responses) + 1) // 2]]
-        if len(better) < 2 or not better[0].size:
+        better = [each.usual for each in self.responses[: (len(self.responses) + 1) // 2]]
+        if len(better) < 2:
             return 0.0
         spread = np.maximum(better[0].std(axis=0), 1)
         return float(np.median([np.sqrt(np.mean(((each - better[0]) / spread) ** 2)) for each in better[1:]]))
@@ -112,7 +124,14 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
             # A start that failed says nothing about the ones that are kept.
             held = np.sum([c.held_squares for c in ranked if c.error <= 3 * abs(ranked[0].error)], axis=0)
             selections.append(
-                ModelSelection(phase, ranked, [bounded[c] for c in ranked], errors, float(typical), held)
+                ModelSelection(
+                    phase,
+                    ranked,
+                    [bounded[c] for c in ranked],
+                    errors,
+                    float(typical + _excess_variance(bounded)),
+                    held,
+                )
             )
     if not plan.options.validation:
         return selections[-1]
@@ -133,13 +152,13 @@ def _simplest(selections: list[ModelSelection]) -> int:
     )
 
 
-def ranking(errors: list[float], responses: list[Array], others: list[Array]) -> list[int]:
+def ranking(errors: list[float], responses: list[Response], others: list[Response]) -> list[int]:
     """By error on the data plus distance from the median response, in which `others` have a say too."""
     costs = np.array(errors) * np.abs(errors)
-    everyone = [each for each in (*responses, *others) if each.shape == responses[0].shape]
+    everyone = [each.far for each in (*responses, *others) if each.far.shape == responses[0].far.shape]
     if len(everyone) > 2:
         median = np.median(everyone, axis=0)
-        costs += [2 * np.mean((response - median) ** 2) for response in responses]
+        costs += [2 * np.mean((response.far - median) ** 2) for response in responses]
     return [int(i) for i in np.argsort(costs, kind="stable")]
 
 
@@ -156,3 +175,12 @@ def _standard_error_factor(errors: Array, lower: Array) -> float:
     if len(errors) < 3 or len(errors) != len(lower) or min(errors.min(), lower.min()) <= 0:
         return 1.0
     return float(np.exp(np.log(errors / lower).std(ddof=1) / min(len(errors), _INDEPENDENT_STARTS) ** 0.5))
+
+
+def _excess_variance(responses: dict[Candidate, Response]) -> float:
+    """The variance between starts on the near input, beyond what their errors on the data explain."""
+    unexplained = [
+        np.mean((responses[a].near - responses[b].near) ** 2) / 2 - a.error**2 - b.error**2
+        for a, b in combinations(list(responses)[:_MOST_COMPARED], 2)
+    ]
+    return max(float(np.median(unexplained)), 0.0) if unexplained else 0.0

@@ -11,8 +11,9 @@ from rnngen.runtime.arrays import Array
 _HEAD = 50
 # With fewer and longer blocks, one hard stretch hides every difference between candidates.
 _BLOCKS_PER_FOLD = 8
+_FEWEST_RECORDS = 3
 _PIECES, _IDLE = 3, 0.1
-_JOINTS_TRIED = 8
+_JOINTS_TRIED, _BLEND = 8, 0.2
 
 
 def pieces(data: Dataset, cuts: list[slice]) -> Dataset:
@@ -59,13 +60,17 @@ def beginnings(data: Dataset, share: float) -> Dataset:
 def fold(data: Dataset, share: float, number: int) -> tuple[Dataset, Dataset | None]:
     """The same records twice: with the targets to train on, and with the `share` that is held out.
 
-    Only targets are withheld, so the model runs freely through the held-out blocks.
+    Only targets are withheld, so the model runs freely through the held-out blocks, or whole records if there
+    are enough of them.
     """
     eligible: Array = data.weight.sum(axis=1) > 0
     for record in data.records:
         present = record.start + np.flatnonzero(eligible[record])
         eligible[present[: min(_HEAD, (len(present) + 8) // 10)]] = False
     phase = (np.cumsum(eligible) - 1) / max(eligible.sum(), 1) * _BLOCKS_PER_FOLD
+    if len(data.lengths) >= max(_FEWEST_RECORDS, 0.75 / (share or 1)):
+        # Within a record, its own initial state can make up for what a model gets wrong.
+        phase = np.repeat((np.arange(len(data.lengths)) + 0.5) / len(data.lengths), data.lengths)
     held = (eligible & ((phase + share * (number + 1)) % 1 < share))[:, None]
     if not held.any() or not (data.weight * ~held).any():
         return data, None
@@ -103,6 +108,14 @@ def after_rest(data: Dataset, steps: int) -> Dataset:
     real = np.concatenate([np.arange(-steps, length) >= 0 for length in data.lengths])[:, None]
     lengths = [steps + length for length in data.lengths]
     return Dataset(data.u[rows], np.where(real, data.y[rows], np.nan), data.weight[rows] * real, lengths)
+
+
+def blended(u: Array, random: np.random.Generator) -> Array:
+    """New input close to u: it gains a little of itself from two other times, which adds no drift."""
+    one, other = (
+        np.roll(u, int(share * len(u)), axis=0) for share in random.uniform([0.1, 0.55], [0.45, 0.9])
+    )
+    return np.asarray(u + _BLEND * (one - other))
 
 
 def reshuffled(u: Array, steps: int, random: np.random.Generator) -> Array:
