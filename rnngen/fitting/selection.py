@@ -22,6 +22,8 @@ _SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
 _HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
 # A model has blown up when it gets this many times further out than the targets or its linear part do.
 _DIVERGED = 8.0
+# A later stage must lower the squared error by this factor.
+_STAGE_MARGIN = 1.04
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS, _MOST_COMPARED = 6, 16
 # A start is stuck if its training error is this many times the lowest.
@@ -136,9 +138,18 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
     if not plan.options.validation:
         return selections[-1]
 
-    # The data has shown curvature already, so a simpler stage must really be the best.
-    stage = plan.phases[min(selections, key=lambda each: each.square).phase].stage
-    selections = [each for each in selections if plan.phases[each.phase].stage == stage]
+    best = min(selections, key=lambda each: each.square)
+    earlier = [each for each in selections if plan.phases[each.phase].stage < plan.phases[best.phase].stage]
+    # Giving up a whole stage costs more than a little more penalty does, so it takes a closer result.
+    for each in earlier[-1:]:
+        if (
+            each.square
+            <= best.square * _STAGE_MARGIN * _standard_error_factor(each.errors, best.errors) ** 0.5
+        ):
+            return each
+    selections = [
+        each for each in selections if plan.phases[each.phase].stage == plan.phases[best.phase].stage
+    ]
     return selections[-1 if plan.plentiful else _simplest(selections)]
 
 

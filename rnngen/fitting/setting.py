@@ -98,10 +98,11 @@ def for_training(setting: Setting, found: Survey | None, network: Network, keeps
     # A noise model may only have stood in for curvature, which this spec can learn.
     needed = plant.feedback or plant.drifts or (structure.order and curvature_share(found.fit) < _CURVED)
     coloured = bool(structure.coloured.any() and needed)
+    held = not found.fit.experiment.ramps
     if (
         structure.start is Start.REST
         and plant.explains
-        and (found.rest_decides or (coloured and not network.spec.physical))
+        and (found.rest_decides or (coloured and held and not network.spec.physical))
     ):
         slowest = -1 / np.log(np.abs(structure.poles[structure.poles != 1]).max(initial=0.5))
         setting = replace(

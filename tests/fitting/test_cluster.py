@@ -78,6 +78,7 @@ def test_a_pool_that_is_already_broken_does_not_lose_the_fit(data, local):
     assert np.array_equal(model.w, local.w)
 
 
+@pytest.mark.filterwarnings("ignore:models that fit the data about as well")
 def test_with_a_time_limit_a_silent_executor_is_not_waited_for(data):
     def submit(*task):
         tasks[future := Future()] = task

@@ -214,6 +214,7 @@ def test_penalties_shrink_and_thin_the_weights():
 
 
 @pytest.mark.filterwarnings("ignore:.*(ended before|want of time|no reliable gain)")
+@pytest.mark.filterwarnings("ignore:models that fit the data about as well")
 def test_a_time_limit_cuts_the_search_short_and_still_gives_a_model():
     fitted = rnngen.fit("statespace", *plant(0), starts=5000, time_limit=0.3)
     assert fitted.training.starts < 100

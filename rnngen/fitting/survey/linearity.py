@@ -37,7 +37,11 @@ def _features(fit: ModalFit) -> tuple[Array, list[Array]]:
     signals = (signals.T - signals.mean(axis=1)) / np.maximum(signals.std(axis=1), 1e-12)
     random, direct = np.random.default_rng(0), signals[:, : len(fit.experiment.inputs) + len(fit.spread)]
     mixes = signals @ random.normal(0, signals.shape[1] ** -0.5, (signals.shape[1], _FEATURES))
-    return signals, [direct**2, direct**3, np.tanh(mixes + random.normal(size=_FEATURES))]
+    return signals, [
+        direct**2,
+        np.hstack([direct**3, np.tanh(2 * direct)]),
+        np.tanh(mixes + random.normal(size=_FEATURES)),
+    ]
 
 
 def _with_inputs(fit: ModalFit, structure: Structure, inputs: list[Array]) -> ModalFit:
