@@ -22,8 +22,8 @@ _SHORTEST_PROBE, _LONGEST_PROBE = 500, 30_000
 _HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
 # A model has blown up when it gets this many times further out than the targets or its linear part do.
 _DIVERGED = 8.0
-# A later stage must lower the squared error by this factor.
-_STAGE_MARGIN = 1.04
+# A later stage must lower the squared error by this share, over the root of the number of independent errors.
+_STAGE_MARGIN = 4.0
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS, _MOST_COMPARED = 6, 16
 # A start is stuck if its training error is this many times the lowest.
@@ -125,13 +125,16 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
             ranked = [list(bounded)[i] for i in order]
             # A start that failed says nothing about the ones that are kept.
             held = np.sum([c.held_squares for c in ranked if c.error <= 3 * abs(ranked[0].error)], axis=0)
+            square = float(typical + _excess_variance(bounded))
+            if selections and plan.is_linear(plan.phases[selections[0].phase]) and plan.network is plan.plant:
+                square += _excess_nonlinearity(list(bounded.values()), selections[0])
             selections.append(
                 ModelSelection(
                     phase,
                     ranked,
                     [bounded[c] for c in ranked],
                     errors,
-                    float(typical + _excess_variance(bounded)),
+                    square,
                     held,
                 )
             )
@@ -140,12 +143,8 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
 
     best = min(selections, key=lambda each: each.square)
     earlier = [each for each in selections if plan.phases[each.phase].stage < plan.phases[best.phase].stage]
-    # Giving up a whole stage costs more than a little more penalty does, so it takes a closer result.
     for each in earlier[-1:]:
-        if (
-            each.square
-            <= best.square * _STAGE_MARGIN * _standard_error_factor(each.errors, best.errors) ** 0.5
-        ):
+        if each.square <= best.square * (1 + _STAGE_MARGIN / each.ranked[0].independent ** 0.5):
             return each
     selections = [
         each for each in selections if plan.phases[each.phase].stage == plan.phases[best.phase].stage
@@ -186,6 +185,14 @@ def _standard_error_factor(errors: Array, lower: Array) -> float:
     if len(errors) < 3 or len(errors) != len(lower) or min(errors.min(), lower.min()) <= 0:
         return 1.0
     return float(np.exp(np.log(errors / lower).std(ddof=1) / min(len(errors), _INDEPENDENT_STARTS) ** 0.5))
+
+
+def _excess_nonlinearity(responses: list[Response], linear: ModelSelection) -> float:
+    """How much further from the linear model the starts are on the near input than the data justify."""
+    gap = np.median([r.near for r in responses], axis=0) - np.median(
+        [r.near for r in linear.responses], axis=0
+    )
+    return max(float(np.mean(gap**2) - 4 * np.median([c.error**2 for c in linear.ranked])), 0.0)
 
 
 def _excess_variance(responses: dict[Candidate, Response]) -> float:

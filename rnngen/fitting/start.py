@@ -39,6 +39,7 @@ class Candidate:
     error: float  # on the held-out samples and the others together
     validation: float  # NaN if none were held out
     held_squares: Array  # for each output: the weighted sum of squared held-out errors, and of their weights
+    independent: float = 1.0  # how many of its training errors count as that
 
 
 def run_remotely(
@@ -194,7 +195,8 @@ def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None, raced:
     )
     squares = np.array([(weight * free_run.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
     both = error if raced else float(np.sign(both) * np.sqrt(abs(both)))
-    return Candidate(phase, point, error, both, validation, squares)
+    independent = np.count_nonzero(loss.data.weight) / loss.noise(point.x)[1]
+    return Candidate(phase, point, error, both, validation, squares, independent)
 
 
 def _overfits(candidates: list[Candidate]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
@@ -36,7 +37,7 @@ def _decay_time(data: Dataset) -> int:
         for rows in (np.where(known, y - mean, 0), known)
     )
     # Only a lag that some pair of targets has can show a fall.
-    return int(np.argmax((pairs > 0.5) & (np.e * products * pairs[0] < products[0] * pairs)))
+    return int(np.argmax((pairs > 0.5) & (math.e * products * pairs[0] < products[0] * pairs)))
 
 
 def steps_per_sweep(samples: int, window: int = WINDOW) -> int:

@@ -13,7 +13,7 @@ from rnngen.fitting.survey.scans import correlations
 from rnngen.runtime.arrays import Array
 
 _ORDER, _MOST_SAMPLES = 32, 1 << 20
-# The response begins where it first reaches this share of its peak, which must be this many deviations high.
+# The response begins where it first reaches this share of its peak, and this many deviations.
 _ONSET, _CLEAR = 0.25, 8.0
 
 
@@ -26,10 +26,14 @@ def latency(data: Dataset) -> int | None:
     onsets = []
     for match in np.concatenate([early[..., :0:-1], late], axis=-1).max(axis=1):
         peak = int(match.argmax())
-        if match[peak] > _CLEAR * np.sqrt(np.mean(match**2)):
+        if match[peak] > (clear := _CLEAR * np.sqrt(np.mean(match**2))):
             first = max(peak - _ORDER, 0)
             onsets.append(
-                int(first + (match[first : peak + 1] >= _ONSET * match[peak]).argmax() - (lags - 1))
+                int(
+                    first
+                    + (match[first : peak + 1] >= max(_ONSET * match[peak], clear)).argmax()
+                    - (lags - 1)
+                )
             )
     return min(onsets, default=None)
 
