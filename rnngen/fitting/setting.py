@@ -23,8 +23,10 @@ from rnngen.spec.model import Spec
 from rnngen.spec.targets import outputs_read_targets
 
 # A plant is at rest once its input has been held for this many of its longest time constant.
-_SETTLING, _CURVED = 6, 0.75
-# The most states of a linear model that only has to find the dead times and the noise.
+_SETTLING = 6
+# A linear model's noise is only curvature if curved terms explain this share of it.
+_CURVED = 0.75
+# The most states of a linear model that only has to find the dead times and the noise, or only the former.
 _MOST_ORDER, _FEW = 12, 4
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rnngen.fitting.innovations import noise_outputs
 from rnngen.fitting.loss import Loss
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import per_weight
@@ -36,6 +37,9 @@ def standard_errors(loss: Loss, x: Array, count: int) -> tuple[Array, list[str]]
     variance = rms**2 * data.weight.sum(axis=0) / np.maximum(counts - len(free) / len(counts), 1)
     variance *= (1 + correlation) / (1 - correlation)
     information, scatter = loss.normal_matrix(x), loss.reweighted(data.weight * variance).normal_matrix(x)
+    # Training held the first record's disturbance at zero.
+    moved = ~np.isin(free, spec.n_weights + spec.n_state - 1 - np.arange(noise_outputs(spec)))
+    free, information, scatter = free[moved], information[moved][:, moved], scatter[moved][:, moved]
     errors = np.zeros(len(x))
     if not np.isfinite([information, scatter]).all():
         errors[free] = np.inf

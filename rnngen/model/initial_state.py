@@ -70,9 +70,12 @@ def estimate_start(
     given, u, y = y, u[:samples].astype(network.dtype), y[:samples]
     if not network.n_state or np.isnan(y).all():
         return EstimatedStart(default, given)
-    prior = prior or _prior_without_training(network, w, u, default)
+    # With no training behind it, the saved state is only a guess, and the model's errors are unknown.
+    trained, prior = prior is not None, prior or _prior_without_training(network, w, u, default)
     rounding = float(np.finfo(network.dtype).eps)
-    hypotheses = list(_hypotheses(spec, u, default, prior))
+    hypotheses = [
+        each for each in _hypotheses(spec, u, default, prior) if trained or each.widths is not _NEAR_SAVED
+    ]
     aside, tries = np.zeros(y.shape, bool), 1 if wide else _STARTS
 
     def errors_of(state: Array) -> Array:
