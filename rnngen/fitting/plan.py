@@ -38,6 +38,7 @@ _MOST_ASKED, _MOST_GUIDED, _MOST_POLISHED = 10_000, 5000, 2000
 # An initial state is trained if it is no larger than this, and its record has this many targets an entry.
 _MOST_FREE_STATE, _TARGETS_PER_STATE = 300, 5
 
+_SHORT = 2000
 _STRONGEST, _WEAKEST, _PATH_ITERATIONS = 4.0, 1 / 256, 12
 
 # Data is plentiful with this many targets for each weight. The first pieces then hold this many, and each is
@@ -274,8 +275,9 @@ def _penalty_path(plan: FitPlan, method: str, seconds: float, continued: bool) -
     elif method not in ("lm", "newton-cg"):
         iterations = int(np.clip(seconds / (cost * len(steps) * _MOST_STARTS), 150, 600))
     affordable = int(seconds / (cost * iterations * max(len(steps), 4)))
-    # On a short record the choice is noisy, so time that was offered goes into more starts.
-    most = _MOST_STARTS * (2 if options.time_limit and len(steps) > 1 else 1)
+    # On a short record the choice is noisy, and starts are cheap.
+    short = options.time_limit or (plan.system is not None and len(plan.data.y) < _SHORT)
+    most = _MOST_STARTS * (2 if short and len(steps) > 1 else 1)
     starts = 1 if affordable < 2 and method != "lm" else int(np.clip(affordable // 2 * 2, 2, most))
     last_iterations = iterations // 2 if method == "adam" else inf
     if method == "adam" and options.time_limit and (options.starts or (1 if continued else starts)) == 1:

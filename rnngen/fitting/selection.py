@@ -23,7 +23,7 @@ _HARSH_GAIN, _HARSH_SHARE = 1.5, 0.1
 # A model has blown up when it gets this many times further out than the targets or its linear part do.
 _DIVERGED = 8.0
 # A later stage must lower the squared error by this share, over the root of the number of independent errors.
-_STAGE_MARGIN = 4.0
+_STAGE_MARGIN = 2.0
 # Starts share folds, so more starts than this are no more evidence.
 _INDEPENDENT_STARTS, _MOST_COMPARED = 6, 16
 # A start is stuck if its training error is this many times the lowest.

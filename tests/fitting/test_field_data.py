@@ -85,6 +85,13 @@ def test_a_grey_box_gets_a_dead_time_and_its_true_parameters():
     assert model.parameters == pytest.approx({"tau": 7, "gain": 3}, rel=0.005)
 
 
+def test_a_grey_box_under_a_drift_gets_its_true_parameters():
+    u, y = piped(0)
+    model = rnngen.fit(specs.parse(GREY_BOX), u, y + np.cumsum(noise(5, len(u), 0.03)), starts=1)
+    assert model.training.criterion == "innovations"
+    assert model.parameters == pytest.approx({"tau": 7, "gain": 3}, rel=0.03)
+
+
 def test_a_grey_box_under_feedback_gets_its_true_parameters():
     model = rnngen.fit(specs.parse(GREY_BOX), *regulated(0, 2500, 1), starts=1)
     assert (model.training.criterion, model.delays) == ("innovations", (0,))

@@ -67,7 +67,7 @@ def test_the_training_record_is_true(model):
     assert training.rmse == pytest.approx(np.sqrt(np.mean((model.predict(u) - y) ** 2)))
     assert training.history[-1] == pytest.approx(training.rmse[0] / y.std(), rel=1e-3)
     assert training.rmse < training.validation_rmse < 0.1 * y.std()
-    assert (training.method, training.starts) == ("lm", 12)
+    assert (training.method, training.starts) == ("lm", 24)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -28,8 +28,9 @@ def curvature_share(fit: ModalFit) -> float:
     """The share of the free run's squared error that they explain, in the output where that is least."""
     signals, curved = _features(fit)
     inputs = [signals[:, : len(fit.experiment.inputs)], *curved[:2]]
-    bent = _with_inputs(fit, fit.structure.white(), inputs)
-    return float(1 - (bent.variance / np.nanvar(fit.errors, axis=0)).max())
+    # Fitted to the free run, so many slow signals would explain any drift.
+    bent = _with_inputs(fit, fit.structure, inputs)
+    return float(1 - (np.nanvar(bent.errors, axis=0) / np.nanvar(fit.errors, axis=0)).max())
 
 
 def _features(fit: ModalFit) -> tuple[Array, list[Array]]:
