@@ -129,14 +129,7 @@ def select(plan: FitPlan, stress_test: StressTest, starts: list[list[Candidate]]
             if selections and plan.is_linear(plan.phases[selections[0].phase]) and plan.network is plan.plant:
                 square += _excess_nonlinearity(list(bounded.values()), selections[0])
             selections.append(
-                ModelSelection(
-                    phase,
-                    ranked,
-                    [bounded[c] for c in ranked],
-                    errors,
-                    square,
-                    held,
-                )
+                ModelSelection(phase, ranked, [bounded[c] for c in ranked], errors, square, held)
             )
     if not plan.options.validation:
         return selections[-1]

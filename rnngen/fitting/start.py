@@ -57,7 +57,7 @@ def run_start(
     plan: FitPlan, number: int, warm_start: Array | None, budget: TrainingBudget, threads: int
 ) -> list[Candidate]:
     """`warm_start` is a point to continue from. There is no candidate if no finite start can be found."""
-    # Starts in a race are ranked by their held-out errors, so they share a fold.
+    # Starts in a race share a fold, and so their pieces, so that their errors compare.
     kept, withheld = splits.fold(plan.data, plan.options.validation or 0.0, 0 if plan.plentiful else number)
     loss = plan.loss(kept, threads)
     held = loss.reweighted(withheld.weight) if withheld else None
@@ -74,35 +74,41 @@ def run_start(
             if index and phase.stage > plan.phases[index - 1].stage:
                 point = _next_stage(plan, point, index)
             share = min(2 / (len(plan.phases) - index + 1), 1)
-            if (
-                not index
-                and plan.system is not None
-                and (plan.plentiful or plan.network is not plan.plant)
-                and phase.stage < plan.phases[-1].stage
-            ):
-                # The survey's plant stands, but its states must suit the innovations.
-                if plan.network is not plan.plant:
-                    point = descend(
-                        plan, loss, held, point, replace(phase, stage=-1, iterations=3), budget, share
-                    )
-            elif phase.pieces:
-                point = on_pieces(plan, loss, point, phase, partial(in_rounds, plan, phase, budget, share))
-            else:
-                # From random weights, the first phase has the furthest to go.
-                far = not (index or plan.system is not None or plan.plentiful)
-                longer = replace(phase, iterations=phase.iterations * (4 if far else 1))
-                for _ in range(_PERSISTENCE if not index else 1):
-                    point = descend(plan, loss, held, point, longer, budget, share)
-                    if not at_chance(plan, phase, error_of(loss, point.x)):
-                        break
-            candidates.append(
-                _candidate(
-                    index, point, loss, held, bool(phase.pieces) and phase.stage == plan.phases[-1].stage
-                )
-            )
+            point = _trained(plan, loss, held, point, index, budget, share)
+            raced = bool(phase.pieces) and phase.stage == plan.phases[-1].stage
+            candidates.append(_candidate(index, point, loss, held, raced))
             if budget.exhausted or _overfits(candidates):
                 break
     return [candidate for candidate in candidates if candidate.error < inf]
+
+
+def _trained(
+    plan: FitPlan,
+    loss: Loss,
+    held: Loss | None,
+    point: Iterate,
+    index: int,
+    budget: TrainingBudget,
+    share: float,
+) -> Iterate:
+    """Through one phase of the plan."""
+    phase, on_innovations = plan.phases[index], plan.network is not plan.plant
+    surveyed = not index and plan.system is not None and phase.stage < plan.phases[-1].stage
+    if surveyed and on_innovations:
+        # The survey's plant stands, but its states must suit the innovations.
+        return descend(plan, loss, held, point, replace(phase, stage=-1, iterations=3), budget, share)
+    if surveyed and plan.plentiful:
+        return point
+    if phase.pieces:
+        return on_pieces(plan, loss, point, phase, partial(in_rounds, plan, phase, budget, share))
+    # From random weights, the first phase has the furthest to go.
+    if not (index or plan.system is not None or plan.plentiful):
+        phase = replace(phase, iterations=4 * phase.iterations)
+    for _ in range(1 if index else _PERSISTENCE):
+        point = descend(plan, loss, held, point, phase, budget, share)
+        if not at_chance(plan, phase, error_of(loss, point.x)):
+            break
+    return point
 
 
 def on_pieces(
