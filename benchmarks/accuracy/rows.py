@@ -35,7 +35,7 @@ CONVENTIONS = {
     "battery": Convention(50, "mV", 1e3, ("test_us06", "test_hwfta", "test_la92")),
     "daisy_evaporator": Convention(50, scores=("mean_fit",)),
     "daisy_steamgen": Convention(50, scores=("mean_fit",)),
-    "guitar_jvm410h": Convention(50, scores=("esr", "test_rmse")),
+    "guitar_jvm410h": Convention(50, scores=("test_rmse", "esr")),
 }
 
 
