@@ -114,6 +114,10 @@ class FitPlan:
         decided = plant.n_state <= min(targets / _TARGETS_PER_STATE, _MOST_FREE_STATE)
         return plant.spec.physical or self.system is not None or bool(decided)
 
+    @property
+    def window(self) -> int:
+        return self.options.window or default_window(self.data)
+
     def loss(self, data: Dataset, threads: int) -> Loss:
         return Loss(self.network, data, threads, free_states=self.free_states, window=self.options.window)
 
@@ -219,7 +223,7 @@ def _race(plan: FitPlan, pieces: list[tuple[int, int]], seconds: float, continue
 
 def _adam_race(plan: FitPlan, seconds: float) -> FitPlan:
     """Adam finds the basin, and lm its floor."""
-    steps, window = len(plan.data.y), plan.options.window or default_window(plan.data)
+    steps, window = len(plan.data.y), plan.window
     sweeps = -(-_RACED_UPDATES // steps_per_sweep(steps, window))
     *earlier, last = stages(plan.network.spec)
     phases = [PathStep("adam", stage, 1.0, sweeps, _RACED_RATES[0]) for stage in earlier]
@@ -264,12 +268,8 @@ def _penalty_path(plan: FitPlan, method: str, seconds: float, continued: bool) -
     steps = [] if continued else [(stage, 1.0, rates[0]) for stage in earlier]
     steps += [(last, float(s), float(rate)) for s, rate in zip(strengths, schedule, strict=True)]
 
-    cost, iterations = (
-        iteration_seconds(
-            plan.network, method, len(plan.data.y), options.window or default_window(plan.data)
-        ),
-        _PATH_ITERATIONS,
-    )
+    cost = iteration_seconds(plan.network, method, len(plan.data.y), plan.window)
+    iterations = _PATH_ITERATIONS
     if method == "adam":
         iterations = int(np.clip(2 * seconds / cost / len(steps), 4, 30))
     elif method not in ("lm", "newton-cg"):

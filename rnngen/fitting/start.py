@@ -15,10 +15,9 @@ import numpy as np
 from rnngen.errors import DataError
 from rnngen.fitting import affine, splits
 from rnngen.fitting.descent import Iterate, TrainingBudget, at_chance, descend, error_of, in_rounds
-from rnngen.fitting.innovations import unaided
 from rnngen.fitting.loss import Loss
 from rnngen.fitting.plan import FitPlan, PathStep
-from rnngen.fitting.states import checked_value, first_states, with_linear_states
+from rnngen.fitting.states import checked_value, first_states, free_run_errors, with_linear_states
 from rnngen.optim.blas import one_thread
 from rnngen.runtime.arrays import Array
 from rnngen.runtime.weights import centers, free_weights, per_weight
@@ -196,10 +195,7 @@ def _candidate(phase: int, point: Iterate, loss: Loss, held: Loss | None, raced:
     both = np.average(
         [error * abs(error), validation * abs(validation)], weights=[loss.total_weight, held.total_weight]
     )
-    free_run = (
-        held if (data := unaided(held.network.spec, held.data)) is held.data else Loss(held.network, data, 1)
-    )
-    squares = np.array([(weight * free_run.errors(point.x) ** 2).sum(axis=0), weight.sum(axis=0)])
+    squares = np.array([(weight * free_run_errors(held, point.x, 1) ** 2).sum(axis=0), weight.sum(axis=0)])
     both = error if raced else float(np.sign(both) * np.sqrt(abs(both)))
     independent = np.count_nonzero(loss.data.weight) / loss.noise(point.x)[1]
     return Candidate(phase, point, error, both, validation, squares, independent)

@@ -18,11 +18,16 @@ _LAGS, _MOST_LAGGED = (4, 16, 64), 100_000
 _MOST_ESTIMATED_STATES, _HEAD = 16, 100
 
 
+def free_run_errors(loss: Loss, x: Array, threads: int) -> Array:
+    """With no help from a noise model."""
+    data = unaided(loss.network.spec, loss.data)
+    return (loss if data is loss.data else Loss(loss.network, data, threads)).errors(x)
+
+
 def with_linear_states(loss: Loss, form: affine.AffineForm, x: Array) -> Array:
     """x with its initial states corrected as the linear part would have them, if that lowers the error."""
     (w, states), n, data = loss.parts(x.copy()), form.n_state, loss.data
-    free_run = unaided(loss.network.spec, data)
-    errors = (loss if free_run is data else Loss(loss.network, free_run, loss.threads)).errors(x)
+    errors = free_run_errors(loss, x, loss.threads)
     if not np.isfinite(errors).all():
         return x
     parts = data.split(np.where(data.weight > 0, errors, np.nan))
